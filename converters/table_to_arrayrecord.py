@@ -18,8 +18,8 @@ from typing import Any
 import numpy as np
 
 import yt8m_grain as yt
-from yt8m_grain import files, tables
 from yt8m_grain.cli import data, running
+from yt8m_grain.io import files, tables
 
 IMAGE_ENDINGS = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif")
 ATTRIBUTE = re.compile(r"[+-]?[01](\.0*)?([eE][+-]?0+)?")

@@ -16,7 +16,8 @@ import numpy as np
 
 import yt8m_grain as yt
 from examples import synthetic
-from yt8m_grain import cli, inspection
+from yt8m_grain import cli
+from yt8m_grain.conversion import inspection
 
 
 def ids(batches: Any, steps: int) -> list[bytes]:

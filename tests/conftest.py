@@ -19,6 +19,7 @@ import yt8m_grain as yt
 from tests import records
 from tests.programs import ROOT
 from yt8m_grain import cli
+from yt8m_grain.store.shards import Shards
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -77,6 +78,32 @@ def config(stored):
         return yt.DataConfig(**usual | settings)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def wide_videos():
+    """Videos of the release's size, whose records span up to six 64 KiB blocks."""
+    return [records.video(number, records.OFFICIAL) for number in range(14)]
+
+
+@pytest.fixture(scope="session")
+def wide(wide_videos, tmp_path_factory):
+    """`wide_videos` as a dataset of several shards."""
+    return yt.write(wide_videos, tmp_path_factory.mktemp("wide"), shard_bytes=2**19).path
+
+
+@pytest.fixture
+def fetched(monkeypatch):
+    """The table and the record numbers of each read."""
+    calls, supply = [], Shards.supply
+
+    def noting(self, numbers, reads, wanted):
+        table = "video" if self.paths[0].endswith(".array_record") else "segment"
+        calls.append((table, numbers[wanted].tolist()))
+        return supply(self, numbers, reads, wanted)
+
+    monkeypatch.setattr(Shards, "supply", noting)
+    return calls
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import itertools
 import json
 from pathlib import Path
 
+import grain
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
@@ -14,8 +15,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 import yt8m_grain as yt
 from tests import records
 from tests.streams import STREAMS
-from yt8m_grain.batches import to_host
-from yt8m_grain.store.reader import RecordReader
+from yt8m_grain.analysis.batches import to_host
+from yt8m_grain.store.shards import Shards
 
 
 def shardings():
@@ -48,6 +49,15 @@ def training(path, sharding, **settings):
     return iter(yt.load(make_config(path, is_training=True, **settings), sharding, [seeds]))
 
 
+class Rename(grain.transforms.Map):
+    def map(self, batch):
+        return batch | {"video_ids": batch["video_ids"] + b"!" + batch["num_frames"].astype("S")}
+
+
+def renamed(path, sharding):
+    return digests(yt.load(make_config(path, max_frames=40), sharding, [Rename()]), 3)
+
+
 def scores(path, sharding, folder):
     """Evaluates and predicts, with predictions that are copies of feature columns."""
     predict = jax.jit(lambda matrix: matrix[:, :3].reshape(len(matrix), -1)[:, : records.CLASSES])
@@ -70,10 +80,10 @@ def scores(path, sharding, folder):
 
 def reads(path, sharding):
     """The videos that the first batch reads here, and those that this host's devices hold."""
-    fetched, fetch = [], RecordReader.fetch
-    RecordReader.fetch = lambda self, n, *r: (fetched.extend(n.tolist()), fetch(self, n, *r))[1]
+    fetched, supply = [], Shards.supply
+    Shards.supply = lambda self, n, *r: (fetched.extend(n.tolist()), supply(self, n, *r))[1]
     batch = next(iter(yt.load(make_config(path, prefetch_bytes=0), sharding)))
-    RecordReader.fetch = fetch
+    Shards.supply = supply
     shards = batch["labels"].addressable_shards
     return sorted(fetched), sorted({row for shard in shards for row in range(16)[shard.index[0]]})
 
@@ -117,6 +127,7 @@ def main():
         found[name]["scores"] = scores(args.path, sharding, Path(args.folder, name))
         on_device = make_config(args.path, dequantize_on="device", max_frames=3)
         found[name]["codes"] = records.frames_in(yt.collect(yt.load(on_device, sharding)))
+    found["renamed"] = renamed(args.path, yt.data_parallel())
     found["resumed"] = resumed(args.path, args.checkpoints, saves=args.num_hosts == 2)
     print("\n" + json.dumps(found))
 

@@ -40,7 +40,7 @@ def rows(videos, config):
         for start in range(0, len(frames), stride) if stride else dict.fromkeys(rated.tolist()):
             wanted = np.arange(start - context, start + config.segment_size + context)
             row = {"labels": labels, "video_ids": np.array(video["id"], object)}
-            row |= {"segment_start_times": start}
+            row |= {"segment_start_times": np.int32(start)}
             row |= _padded(frames[np.maximum(wanted[wanted < len(frames)], 0)], len(wanted))
             if config.include_video_labels:
                 row["video_labels"] = labels
@@ -55,13 +55,15 @@ def rows(videos, config):
 
 def _padded(frames, length):
     padding = [(0, length - len(frames)), (0, 0)]
-    return {"video_matrix": np.pad(frames, padding), "num_frames": [len(frames)]}
+    padded = np.pad(frames, padding).astype(np.float32)
+    return {"video_matrix": padded, "num_frames": np.int32([len(frames)])}
 
 
 def assert_same(found, expected, tolerance=0.0):
     assert found.keys() == expected.keys()
     for key, value in expected.items():
         assert np.shape(found[key]) == np.shape(value), key
+        assert found[key].dtype == value.dtype, key
         if tolerance and key == "video_matrix":
             np.testing.assert_allclose(found[key], value, rtol=0, atol=tolerance)
         else:

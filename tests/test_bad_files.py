@@ -10,7 +10,7 @@ import pytest
 
 import yt8m_grain as yt
 from tests import programs, records
-from yt8m_grain.tfrecord.framing import checksum
+from yt8m_grain.conversion.framing import checksum
 
 
 def cut(count):

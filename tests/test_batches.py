@@ -10,8 +10,6 @@ from hypothesis import strategies as st
 
 import yt8m_grain as yt
 from tests import records, reference
-from yt8m_grain.store import bulk_reads
-from yt8m_grain.store.reader import RecordReader
 
 CUTS = st.fixed_dictionaries(
     {"segment_size": st.integers(1, 8), "context_frames": st.sampled_from([0, 0, 1, 3, 40])},
@@ -51,19 +49,6 @@ def test_any_config_equals_plain_numpy(
     reference.assert_same(yt.collect(yt.load(made)), reference.rows(videos, made), 1e-6)
 
 
-@pytest.fixture
-def fetched(monkeypatch):
-    """The table and numbers of each read."""
-    calls, fetch = [], RecordReader.fetch
-
-    def noting(self, numbers, *rest):
-        calls.append((self.table, numbers.tolist()))
-        return fetch(self, numbers, *rest)
-
-    monkeypatch.setattr(RecordReader, "fetch", noting)
-    return calls
-
-
 def test_rated_segments_read_only_their_small_records(config, fetched):
     yt.collect(yt.load(config(segment_labels=True, shuffle=True)))
     assert {table for table, _ in fetched} == {"segment"}
@@ -85,17 +70,6 @@ def test_what_the_index_can_answer_reads_no_record(config, videos, fetched):
     assert labels_only.keys() == {"labels", "num_frames"}
     np.testing.assert_array_equal(labels_only["labels"], reference.rows(videos, config())["labels"])
     assert fetched == []
-
-
-def test_the_values_are_the_same_where_the_kernel_has_no_bulk_reads(config, monkeypatch):
-    expected = yt.collect(yt.load(config()))
-    monkeypatch.setattr(bulk_reads, "_CALLS", None)
-    reference.assert_same(yt.collect(yt.load(config(shuffle=False))), expected)
-
-
-def test_bulk_reads_deliver_records_that_cross_block_headers(config, monkeypatch):
-    monkeypatch.delattr(RecordReader, "_read_one")
-    assert len(yt.collect(yt.load(config()))["labels"]) == 37
 
 
 @pytest.mark.parametrize("dequantize_on", ["host", "device"])

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests import programs, records
-from yt8m_grain.conversion.plan import run_conversion
+from yt8m_grain.conversion.run import run_conversion
 from yt8m_grain.conversion.shard import Job, convert_shard
 from yt8m_grain.store.writer import ShardWriter
 

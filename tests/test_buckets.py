@@ -9,7 +9,7 @@ import pytest
 
 import yt8m_grain as yt
 from tests import emulator, records, reference
-from yt8m_grain import files
+from yt8m_grain.io import files
 from yt8m_grain.store import index, overlap
 
 

@@ -147,7 +147,7 @@ def test_model_garden_experiments_get_its_defaults(tmp_path):
         ({"num_folds": 2, "folds": [2]}, "from 0 to 1"),
         ({"context_frames": 2}, "needs segments"),
         ({"global_batch_size": 64, "drop_remainder": True}, "leaves no batch"),
-        ({"max_frames": 10**9, "global_batch_size": 8000}, "would take 832000 GB"),
+        ({"max_frames": 10**9, "global_batch_size": 8000}, "would take 832000.0 GB"),
         ({"input_path": "nowhere"}, "does not exist"),
     ],
 )

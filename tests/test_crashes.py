@@ -10,13 +10,14 @@ import pytest
 
 import yt8m_grain as yt
 from tests import programs, records
-from yt8m_grain import files
 from yt8m_grain.conversion import local
+from yt8m_grain.io import files
 
 # The real command, killed just before the first file whose name starts so is published.
 KILLED = """
 import os, sys
-from yt8m_grain import cli, files
+from yt8m_grain import cli
+from yt8m_grain.io import files
 publish = files.publish
 def dying(local, target):
     if os.path.basename(target).startswith(sys.argv[1]):

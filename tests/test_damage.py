@@ -74,24 +74,74 @@ def test_a_newer_format_says_to_upgrade_and_an_edited_manifest_is_damaged(copy):
 
 @settings(max_examples=150)
 @given(seed=st.integers(0, 2**32))
-def test_any_damage_gives_the_right_values_or_a_data_error(stored, config, tmp_path_factory, seed):
+def test_any_damage_gives_the_right_values_or_a_data_error(wide, config, tmp_path_factory, seed):
     rng = np.random.default_rng(seed)
-    copy = Path(shutil.copytree(stored, tmp_path_factory.mktemp("damaged") / "data"))
+    copy = Path(shutil.copytree(wide, tmp_path_factory.mktemp("damaged") / "data"))
     path = rng.choice(
         sorted(copy.glob(["videos*", "segments*", "index*", "manifest*"][rng.integers(4)]))
     )
     data = bytearray(path.read_bytes())
-    start, length = rng.integers(min(len(data), 30_000)), rng.choice([1, 1, 8, 500])
+    start, length = rng.integers(len(data.rstrip(b"\0"))), rng.choice([1, 1, 8, 500])
     data[start : start + length] = rng.bytes(length * rng.choice([1, 1, 1, 0]))
     path.write_bytes(data)
-    settings = {"segment_labels": "segments" in path.name, "include_video_id": True}
+    settings = {
+        "segment_labels": "segments" in path.name,
+        "include_video_id": True,
+        "dtype": "uint8",
+    }
     try:
         found = yt.collect(yt.load(config(input_path=copy, **settings)))
     except yt.DataError as error:
         assert path.name in str(error)
     else:
-        reference.assert_same(found, yt.collect(yt.load(config(**settings))))
+        reference.assert_same(found, yt.collect(yt.load(config(input_path=wide, **settings))))
     shutil.rmtree(copy)
+
+
+def test_damage_in_any_block_of_a_long_record_is_noticed(wide, config, tmp_path):
+    copy = Path(shutil.copytree(wide, tmp_path / "data"))
+    path = next(copy.glob("videos-00000*"))
+    for block in range(1, 10):
+        records.flip(path, block * 2**16 + 24)  # The first byte after the block's header.
+        with pytest.raises(yt.DataError, match=f"{path.name}, record .* damaged"):
+            list(yt.load(config(input_path=copy, num_sample_frames=1)))
+        records.flip(path, block * 2**16 + 24)
+
+
+def test_copying_good_files_over_a_dataset_that_is_being_read_does_no_harm(copy, stored):
+    program = f"""
+import pathlib, shutil, yt8m_grain as yt
+batches = yt.load(yt.DataConfig({str(copy)!r}, 8, include_video_id=True))
+before = yt.collect(batches)
+for path in pathlib.Path({str(copy)!r}).iterdir():
+    path.write_bytes(b"")
+try:
+    yt.collect(batches)
+except yt.DataError as error:
+    print("cut short" in str(error))
+shutil.copytree({stored!r}, {str(copy)!r}, dirs_exist_ok=True)
+print(all((value == before[key]).all() for key, value in yt.collect(batches).items()))
+"""
+    assert programs.run("-c", program) == "True\nTrue\n"
+
+
+def test_running_out_of_descriptors_is_not_blamed_on_the_data(stored):
+    program = f"""
+import contextlib, os, yt8m_grain as yt
+yt.Dataset({stored!r})[0]
+dataset = yt.Dataset({stored!r})
+with contextlib.suppress(OSError):
+    while True:
+        os.dup(1)
+for read in (lambda: dataset[0], lambda: yt.Dataset({stored!r})):
+    try:
+        read()
+    except yt.DataError as error:
+        print(error)
+"""
+    lines = programs.run("-c", program, limit="-n 256").splitlines()
+    assert len(lines) == 2
+    assert all("ulimit -n" in line and "convert" not in line for line in lines)
 
 
 def test_4000_shards_load_with_256_descriptors(tmp_path):

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import yt8m_grain as yt
-from yt8m_grain import ranking
+from yt8m_grain.analysis import ranking
 
 
 def average_precision(scores, hits, positives):

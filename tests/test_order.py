@@ -7,7 +7,7 @@ import pytest
 
 import yt8m_grain as yt
 from tests import records
-from yt8m_grain import order
+from yt8m_grain.transforms import order
 
 
 def assert_uniform(values, bins):

@@ -47,3 +47,22 @@ def test_data_parallel_splits_the_batch_over_all_devices(config):
     for array in batch.values():
         assert array.sharding.spec == P("data")
         assert [len(shard.data) for shard in array.addressable_shards] == [2] * 8
+
+
+@pytest.mark.parametrize("dequantize_on", ["host", "device"])
+@pytest.mark.parametrize("spec", [P("data"), P("data", None, "model")])
+def test_pinned_memory_strict_ranks_and_a_transfer_guard(config, dequantize_on, spec):
+    mesh = jax.sharding.Mesh(np.array(jax.devices()).reshape(4, 2), ("data", "model"))
+    sharding = NamedSharding(mesh, spec, memory_kind="pinned_host")
+    made = config(segment_labels=True, input_per_feature_l2_norm=True, dequantize_on=dequantize_on)
+    transforms = [yt.transforms.Standardize(yt.statistics.compute(made))]
+    strict = {"jax_numpy_rank_promotion": "raise", "jax_transfer_guard": "disallow_explicit"}
+    try:
+        for name, value in strict.items():
+            jax.config.update(name, value)
+        batch = next(iter(yt.load(made, sharding, transforms)))
+    finally:
+        for name in strict:
+            jax.config.update(name, "allow")
+    assert {array.sharding.memory_kind for array in batch.values()} == {"pinned_host"}
+    reference.assert_same(batch, next(iter(yt.load(made, None, transforms))), 1e-5)

@@ -8,14 +8,27 @@ import pytest
 import yt8m_grain as yt
 from tests.programs import ROOT
 
-# From the bottom up. A module may import only those before it, and its own package's.
-LAYERS = """
-    errors buckets files buffers order moments tables vocabulary store processes tfrecord
-    config_kinds config_files config selection transforms stages remote_stages placement prefetch
-    state pipeline loader conversion batches ranking metrics submission statistics __init__
-    inspection plots train cli __main__
-""".split()  # noqa: SIM905
-ONLY_IN = {"tensorflow": "tfrecord", "apache_beam": "conversion", "flax": "train", "orbax": "train"}
+# From the bottom up. A module may import only from its own layer and those before it.
+LAYERS = [
+    "errors",
+    "io",
+    "store",
+    "config",
+    "transforms",
+    "loading",
+    "conversion",
+    "analysis",
+    "metrics submission statistics __init__",
+    "train",
+    "cli __main__",
+]
+HEIGHT = {name: height for height, layer in enumerate(LAYERS) for name in layer.split()}
+ONLY_IN = {
+    "tensorflow": "conversion",
+    "apache_beam": "conversion",
+    "flax": "train",
+    "orbax": "train",
+}
 SOURCES = sorted((ROOT / "yt8m_grain").rglob("*.py"))
 
 
@@ -34,8 +47,8 @@ def test_imports_point_one_way():
         for top, *rest in imports(path):
             assert top not in ("pickle", "etils") and ONLY_IN.get(top, own) == own, path
             if top == "yt8m_grain":
-                other = rest[0] if rest and rest[0] in LAYERS else "__init__"
-                assert LAYERS.index(other) <= LAYERS.index(own), f"{path} imports {other}"
+                other = rest[0] if rest and rest[0] in HEIGHT else "__init__"
+                assert HEIGHT[other] <= HEIGHT[own], f"{path} imports {other}"
 
 
 @pytest.mark.parametrize(
@@ -48,9 +61,9 @@ def test_imports_point_one_way():
         ),
         (
             yt.transforms,
-            "AddIds AddLabels ConcatFeatures DecodeImages Dequantize DropPlan ExplodeSegments "
-            "L2Normalize MultiHot OrderRows PadFrames PerRow ReadFrames SampleFrames Standardize "
-            "WholeVideos",
+            "AddIds AddLabels ChooseFrames ConcatFeatures DecodeImages Dequantize DropPlan "
+            "ExplodeSegments L2Normalize MultiHot OrderRows PadFrames PerRow Phase ReadFrames "
+            "SampleFrames Standardize WholeVideos",
         ),
         (yt.metrics, "SegmentMetrics VideoMetrics"),
         (yt.submission, "SegmentWriter VideoWriter"),

@@ -1,6 +1,7 @@
 """The public transforms, by hand and beside a user's own."""
 
 import grain
+import jax
 import numpy as np
 import pytest
 
@@ -96,7 +97,9 @@ def test_per_row_leaves_padding_rows_as_padding(config):
     ("transform", "message"),
     [
         (lambda batch: batch, "wrap a function of one row in PerRow"),
-        (t.SampleFrames(3), "such as num_sample_frames"),
+        (t.OrderRows(3), "decides which rows there are"),
+        (t.ChooseFrames(lambda count, seed: [count], 2), "whole numbers from 0 to 0"),
+        (t.ChooseFrames(lambda count, seed: [0, 0, 0], 2), "Return up to 2"),
         (t.PerRow(lambda row, seed: None), "Return a dict"),
         (t.PerRow(lambda row, seed: {"x": np.ones(row["num_frames"])}), "same keys and shapes"),
     ],
@@ -104,3 +107,70 @@ def test_per_row_leaves_padding_rows_as_padding(config):
 def test_a_wrong_transform_is_explained(config, transform, message):
     with pytest.raises(yt.DataError, match=message):
         next(iter(yt.load(config(), transforms=[transform])))
+
+
+def test_a_user_chooses_frames_from_the_count_and_the_seed_before_the_read(config, videos):
+    def backwards(count, seed):
+        return range(count - 1 - seed % 2, -1, -7)[:4]
+
+    def rows(size):
+        made = config(global_batch_size=size, include_video_id=True)
+        return yt.collect(yt.load(made, transforms=[t.ChooseFrames(backwards, 4)]))
+
+    reference.assert_same(found := rows(8), rows(5))
+    assert found["video_matrix"].shape == (37, 4, 24)
+    for row, video in zip(records.frames_in(found), videos):
+        count = len(reference.matrix(video))
+        assert (row[1] if row else []) in [list(backwards(count, seed)) for seed in (0, 1)]
+
+
+class Doubled(grain.transforms.Map):
+    phase = t.Phase.HOST_OR_DEVICE
+
+    def map(self, batch):
+        return batch | {"video_matrix": 2 * batch["video_matrix"]}
+
+
+class NumPyNorm(t.L2Normalize):
+    def map(self, batch):
+        assert isinstance(batch["video_matrix"], np.ndarray)
+        return super().map(batch)
+
+
+@pytest.mark.parametrize(
+    ("last", "sent_type"), [(t.L2Normalize(), "uint8"), (NumPyNorm(), "float32")]
+)
+def test_transforms_that_can_be_jitted_keep_floats_off_the_host(
+    config, monkeypatch, last, sent_type
+):
+    transforms = [t.Standardize(yt.statistics.compute(config())), Doubled(), last]
+    expected = yt.collect(yt.load(config(), transforms=transforms))
+    sent, device_put = set(), jax.device_put
+
+    def noting(tree, *rest):
+        sent.update(leaf.dtype.name for leaf in jax.tree.leaves(tree) if leaf.ndim == 3)
+        return device_put(tree, *rest)
+
+    monkeypatch.setattr(jax, "device_put", noting)
+    found = yt.collect(yt.load(config(dequantize_on="device"), yt.data_parallel(), transforms))
+    assert sent == {sent_type}
+    reference.assert_same(found, expected, 1e-5)
+
+
+def test_a_users_transform_sees_arrays_alone_and_can_call_ours(config):
+    seeds = t.PerRow(lambda row, seed: {"seed": seed})
+
+    class Nested(grain.transforms.Map):
+        def map(self, batch):
+            return seeds.map({key: value.copy() for key, value in batch.items()})
+
+    found, expected = (yt.load(config(), transforms=[each]) for each in (Nested(), seeds))
+    reference.assert_same(yt.collect(found), yt.collect(expected))
+
+
+def test_collect_and_merge_windows_take_a_mapped_dataset_and_input_path_a_dataset(config, stored):
+    made = config(input_path=yt.Dataset(stored), window_stride=5, include_video_id=True)
+    mapped = yt.load(made).map(lambda batch: batch | {"labels": batch["labels"] + 2})
+    expected = yt.collect(yt.load(config(window_stride=5)))["labels"] + 2
+    np.testing.assert_array_equal(yt.collect(mapped)["labels"], expected)
+    assert len(dict(yt.merge_windows(mapped))[b"v001"]) == 29

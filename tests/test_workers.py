@@ -1,22 +1,24 @@
-"""Threads, processes, prefetch and the reuse of buffers."""
+"""Grain's chain, threads, prefetch and the reuse of buffers."""
 
 import gc
 import itertools
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import grain
 import jax
 import numpy as np
-import psutil
 import pytest
+from grain._src.python.dataset.dataset import get_execution_summary
 
 import yt8m_grain as yt
 from tests import programs, reference
+from yt8m_grain.loading import pipeline
 
 
 def our_threads():
-    return {thread for thread in threading.enumerate() if thread.name.startswith("yt8m-grain")}
+    return {thread for thread in threading.enumerate() if thread.name.startswith("grain-prefetch")}
 
 
 class Calling(grain.transforms.Map):
@@ -92,21 +94,81 @@ def test_an_error_in_a_thread_reaches_the_caller_at_its_own_step(config):
     assert batches.get_state()["position"] == 16
 
 
-def test_a_worker_that_dies_is_an_error_and_dropping_ends_the_next(config):
-    def workers():
-        return {p for p in psutil.Process().children() if "remote_stages" in str(p.cmdline())}
+def test_a_batch_larger_than_the_usual_prefetch_is_still_made_ahead(config, monkeypatch):
+    monkeypatch.setattr(pipeline, "_USUAL_PREFETCH_BYTES", 1000)
+    made = []
+    batches = iter(yt.load(config(is_training=True), transforms=[Calling(made.append)]))
+    next(batches)
+    programs.wait_until(lambda: len(made) == 2, 30)
 
-    before = workers()
-    batches = iter(yt.load(config(is_training=True, worker_type="process", num_workers=1)))
+
+@pytest.mark.parametrize("settings", [{}, {"prefetch_bytes": 2**30}])
+def test_start_prefetch_starts_the_work_through_a_map(config, fetched, settings):
+    batches = iter(yt.load(config(**settings)).map(len))
+    batches.start_prefetch()
+    programs.wait_until(lambda: len(fetched) >= 2, 30)
+    assert list(batches) == [3] * 5
+
+
+def test_grains_execution_summary_names_every_stage(config):
+    timed = grain.experimental.DatasetOptions(
+        execution_tracking_mode=grain.experimental.ExecutionTrackingMode.STAGE_TIMING
+    )
+    loaded = yt.load(config(num_sample_frames=2), yt.data_parallel(), [Calling(len)])
+    list(batches := iter(grain.experimental.WithOptionsIterDataset(loaded, timed)))
+    names = " ".join(node.name for node in get_execution_summary(batches).nodes.values())
+    stages = "OrderRows WholeVideos SampleFrames AddLabels ReadFrames Dequantize Calling Placement"
+    assert [stage for stage in stages.split() if f"={stage})" not in names] == []
+    assert "PrefetchDatasetIterator" in names
+
+
+def test_grains_slicing_says_what_to_use(config):
+    with pytest.raises(yt.DataError, match="Set num_workers"):
+        yt.load(config()).mp_prefetch(grain.MultiprocessingOptions(2))
+    with pytest.raises(yt.DataError, match="Set num_workers"):
+        yt.load(config()).set_slice(slice(0, None, 2))
+
+
+def test_two_threads_on_one_iterator_get_each_batch_once(config):
+    made = config(global_batch_size=1, num_epochs=20, max_frames=1, include_video_id=True)
+    batches = iter(yt.load(made))
+    with ThreadPoolExecutor(4) as pool:
+        shares = pool.map(lambda _: [b["video_ids"].item() for b in batches], range(4))
+    assert sorted(itertools.chain(*shares)) == sorted([b"v%03d" % n for n in range(37)] * 20)
+
+
+def test_a_forked_child_makes_its_own_iterator_and_is_refused_its_parents(stored):
+    program = f"""
+import os, signal, yt8m_grain as yt
+loaded = yt.load(yt.DataConfig({stored!r}, 8, is_training=True, num_workers=8))
+batches = iter(loaded)
+batches.start_prefetch()
+for _ in range(5):
+    if not (child := os.fork()):
+        signal.alarm(60)
+        try:
+            next(batches)
+        except RuntimeError as error:
+            os._exit(len(next(iter(loaded))["labels"]) + ("forked" not in str(error)))
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 8
     next(batches)
-    (worker,) = workers() - before
-    worker.kill()
-    with pytest.raises(ConnectionError, match="worker process died"):
-        list(itertools.islice(batches, 20))
-    next(batches)
-    (worker,) = workers() - before
-    del batches
-    programs.wait_until(lambda: not worker.is_running(), 30)
+"""
+    programs.run("-c", program)
+
+
+def test_a_batch_that_cannot_fit_is_refused(config, stored):
+    with pytest.raises(yt.DataError, match="num_classes is 50000000, over the limit"):
+        yt.load(config(num_classes=50_000_000))
+    program = f"""
+import yt8m_grain as yt
+for frames in (10**7, 4_500_000):  # The second fits only if nothing else is in memory.
+    try:
+        next(iter(yt.load(yt.DataConfig({stored!r}, 8, max_frames=frames, num_workers=1))))
+    except yt.DataError as error:
+        print(error)
+"""
+    first, second = programs.run("-c", program, limit="-v 4000000").splitlines()
+    assert "this process may have 4.1" in first and "no memory left for a batch" in second
 
 
 def test_a_script_needs_no_main_guard_and_imports_no_framework(stored, tmp_path):

@@ -9,8 +9,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from yt8m_grain import ranking
-from yt8m_grain.batches import real_rows, to_host
+from yt8m_grain.analysis import ranking
+from yt8m_grain.analysis.batches import real_rows, to_host
 from yt8m_grain.errors import DataError
 
 __all__ = ["SegmentMetrics", "VideoMetrics"]

@@ -9,14 +9,14 @@ import grain
 import numpy as np
 from tqdm import tqdm
 
-from yt8m_grain import files
-from yt8m_grain.config import DataConfig
+from yt8m_grain.analysis.moments import Moments
+from yt8m_grain.config.data_config import DataConfig
 from yt8m_grain.errors import DataError, nearest
-from yt8m_grain.loader import load
-from yt8m_grain.moments import Moments
-from yt8m_grain.store.dataset import Dataset
+from yt8m_grain.io import files
+from yt8m_grain.loading.load import load
+from yt8m_grain.loading.selection import open_dataset
 from yt8m_grain.store.features import choose_features
-from yt8m_grain.transforms.batch import POSITION, Batch
+from yt8m_grain.transforms.plan import Batch, plan_of
 
 __all__ = ["Statistics", "compute"]
 
@@ -116,7 +116,7 @@ class _Summarize(grain.transforms.Map):
     keys: list[str]
 
     def map(self, batch: Batch) -> Batch:
-        real = np.count_nonzero(batch[POSITION] >= 0)  # Padding rows come last.
+        real = np.count_nonzero(plan_of(batch).positions >= 0)  # Padding rows come last.
         counts, labels = batch["num_frames"].ravel()[:real], batch["labels"][:real]
         keys = ["video_matrix"] if "video_matrix" in batch else [k for k in self.keys if k in batch]
         moments = {}
@@ -151,12 +151,16 @@ def compute(
     """
     if not smoothing >= 0:
         raise DataError(f"smoothing is {smoothing}. Give 0 or more.")
+    dataset = open_dataset(config)
     one_pass = dataclasses.replace(
-        config, num_epochs=1, shuffle=False, drop_remainder=False, dtype="float32"
+        config,
+        input_path=dataset,
+        num_epochs=1,
+        shuffle=False,
+        drop_remainder=False,
+        dtype="float32",
     )
-    features = choose_features(
-        Dataset(config.input_path), config.feature_names, config.feature_dtypes
-    )
+    features = choose_features(dataset, config.feature_names, config.feature_dtypes)
     moments: dict[str, Moments] = {}
     counts: Any = 0
     totals: Any = 0

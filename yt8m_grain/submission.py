@@ -12,9 +12,10 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from yt8m_grain import files, ranking
-from yt8m_grain.batches import to_host
+from yt8m_grain.analysis import ranking
+from yt8m_grain.analysis.batches import to_host
 from yt8m_grain.errors import DataError
+from yt8m_grain.io import files
 
 __all__ = ["SegmentWriter", "VideoWriter"]
 

@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from yt8m_grain import inspection, plots, statistics
+from yt8m_grain import statistics
+from yt8m_grain.analysis import plots
 from yt8m_grain.cli.running import settings
-from yt8m_grain.config import DataConfig
+from yt8m_grain.config.data_config import DataConfig
+from yt8m_grain.conversion import inspection
 from yt8m_grain.conversion.local import convert
 from yt8m_grain.errors import DataError
-from yt8m_grain.store.dataset import Dataset, verify
+from yt8m_grain.store.dataset import Dataset
 from yt8m_grain.store.manifest import REPAIR
+from yt8m_grain.store.verification import verify
 
 
 def add_commands(commands: Any) -> None:
@@ -101,4 +104,4 @@ def _stats(args: argparse.Namespace) -> None:
     if args.output:
         found.save(args.output)
     if draw:
-        draw(found)
+        draw(found.label_counts, found.frame_lengths)

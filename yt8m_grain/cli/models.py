@@ -10,9 +10,9 @@ from typing import Any
 
 import jax
 
-from yt8m_grain import config_files
 from yt8m_grain.cli.running import settings
-from yt8m_grain.config import DataConfig
+from yt8m_grain.config import yaml_files
+from yt8m_grain.config.data_config import DataConfig
 from yt8m_grain.errors import DataError, missing_extra
 
 _EVAL = "eval."
@@ -70,7 +70,7 @@ def _trainer(args: argparse.Namespace) -> Any:
 
 
 def _config(path: str, split: str, overrides: dict[str, Any]) -> DataConfig:
-    if "task" in config_files.read_settings(path):
+    if "task" in yaml_files.read_settings(path):
         return DataConfig.from_model_garden(path, split, **overrides)
     return DataConfig.from_yaml(path, **overrides)
 

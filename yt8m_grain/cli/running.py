@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from yt8m_grain import config_files
+from yt8m_grain.config import yaml_files
 from yt8m_grain.errors import DataError
 
 
@@ -40,6 +40,6 @@ def settings(overrides: Iterable[str]) -> dict[str, Any]:
             raise DataError(f"{word!r} is not a setting. Write KEY=VALUE, with no spaces.")
         value: Any = None if text.lower() in ("none", "null") else text
         if text.startswith(("[", "{")):
-            value = config_files.parse(text.encode(), word)
-        fields[config_files.field_name(key)] = value
+            value = yaml_files.parse(text.encode(), word)
+        fields[yaml_files.field_name(key)] = value
     return fields

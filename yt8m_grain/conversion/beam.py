@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from yt8m_grain import files
-from yt8m_grain.conversion.plan import run_conversion
+from yt8m_grain.conversion.run import run_conversion
 from yt8m_grain.conversion.shard import Job, convert_shard
 from yt8m_grain.errors import missing_extra
+from yt8m_grain.io import files
 from yt8m_grain.store.dataset import Dataset
 
 

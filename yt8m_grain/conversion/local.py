@@ -9,10 +9,11 @@ from typing import Any
 
 from tqdm import tqdm
 
-from yt8m_grain import files, processes
-from yt8m_grain.conversion.plan import run_conversion
+from yt8m_grain.conversion import processes
+from yt8m_grain.conversion.run import run_conversion
 from yt8m_grain.conversion.shard import Job, Progress, convert_shard
 from yt8m_grain.errors import DataError
+from yt8m_grain.io import files, machine
 from yt8m_grain.store.dataset import Dataset
 
 # A worker takes seconds to import TensorFlow, which less than this would not repay.
@@ -76,7 +77,7 @@ def progress_bar(description: str, size: int | None, shown: bool = True) -> Any:
 
 def _run_jobs(jobs: list[Job], workers: int | None, progress: bool) -> None:
     size = sum(job.size for job in jobs)
-    count = min(len(jobs), workers or min(processes.usable_cores(), 1 + size // _BYTES_A_WORKER))
+    count = min(len(jobs), workers or min(machine.usable_cores(), 1 + size // _BYTES_A_WORKER))
     with progress_bar("Converting", size, progress) as bar, contextlib.ExitStack() as stack:
         if count == 1:
             for job in jobs:
@@ -97,7 +98,7 @@ def _delegate(idle: "queue.SimpleQueue[processes.Worker]", job: Job, progress: P
     worker = idle.get()
     try:
         worker.send({"job": job.to_json()})
-        while "progress" in (reply := worker.receive().body):
+        while "progress" in (reply := worker.receive()):
             progress(reply["progress"])
     finally:
         idle.put(worker)
@@ -105,6 +106,6 @@ def _delegate(idle: "queue.SimpleQueue[processes.Worker]", job: Job, progress: P
 
 def _serve(channel: processes.Channel) -> None:
     while True:
-        job = Job.from_json(channel.receive().body["job"])
+        job = Job.from_json(channel.receive()["job"])
         convert_shard(job, lambda size: channel.send({"progress": size}))
         channel.send({})

@@ -8,16 +8,16 @@ from typing import Any
 
 import xxhash
 
-from yt8m_grain import files
+from yt8m_grain.conversion import framing
+from yt8m_grain.conversion.examples import Parser
+from yt8m_grain.conversion.sources import Source
 from yt8m_grain.errors import DataError
+from yt8m_grain.io import files
 from yt8m_grain.store import manifest
 from yt8m_grain.store.manifest import StoredFile
 from yt8m_grain.store.record import decode_record, lay_out
 from yt8m_grain.store.schema import Example, Schema
 from yt8m_grain.store.writer import Part, ShardWriter
-from yt8m_grain.tfrecord import framing
-from yt8m_grain.tfrecord.examples import Parser
-from yt8m_grain.tfrecord.sources import Source
 
 Progress = Callable[[int], object]
 _PROGRESS_BYTES = 2**24

@@ -5,9 +5,9 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from yt8m_grain import files
 from yt8m_grain.conversion.arrays import Packer, Quantization, Shape
 from yt8m_grain.errors import DataError
+from yt8m_grain.io import files
 from yt8m_grain.store.dataset import Dataset
 from yt8m_grain.store.destination import OVERWRITE, claim
 from yt8m_grain.store.schema import Schema

@@ -8,8 +8,8 @@ import shutil
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from yt8m_grain import files
 from yt8m_grain.errors import DataError
+from yt8m_grain.io import files
 from yt8m_grain.store import index, manifest
 from yt8m_grain.store.manifest import Manifest, StoredFile
 from yt8m_grain.store.schema import Schema

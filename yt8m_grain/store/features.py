@@ -45,7 +45,7 @@ def choose_features(
 
 def _feature(dataset: Dataset, name: str, asked: str | None) -> Feature:
     field = dataset.schema.fields.get(name)
-    if field is None or f"video/start/{name}" not in dataset._index.columns:
+    if field is None or not dataset.storage.index.has_field("video", name):
         raise DataError(
             f"{dataset.path} has no feature {name!r}.{nearest(name, dataset.schema.fields)} It "
             f"holds {dataset.schema}. Choose from those in feature_names, or leave it out."

@@ -1,29 +1,31 @@
-"""Ids, frame counts, labels, ratings and record positions as flat, memory-mapped arrays.
+"""Ids, frame counts, labels, ratings and record positions, as flat arrays.
 
-A column named `video/...` has one entry a video and `segment/...` one a rated segment. A list
+A column named `video/...` has one entry per video and `segment/...` one per rated segment. A list
 called `x` keeps its items in `values/x`, and where each owner's items end in `<owner>/ends/x`.
 """
 
-import mmap
-import weakref
 from collections.abc import Mapping, Sequence
-from typing import IO, Any
+from typing import IO, Literal, NamedTuple
 
 import numpy as np
 import xxhash
+from jaxtyping import Float64, Int64, Shaped, UInt64
 
 from yt8m_grain.store import record
 
 Columns = Mapping[str, np.ndarray]
+Table = Literal["video", "segment"]
+TABLES: tuple[Table, ...] = ("video", "segment")
+Numbers = Int64[np.ndarray, " R"]
 
 
-def hash_ids(ids: Sequence[bytes]) -> np.ndarray:
+def hash_ids(ids: Sequence[bytes]) -> UInt64[np.ndarray, " R"]:
     return np.fromiter(map(xxhash.xxh3_64_intdigest, ids), np.uint64, len(ids))
 
 
-def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def ranges(starts: Numbers, counts: Numbers) -> Int64[np.ndarray, " items"]:
     """`arange(start, start + count)` for each pair, end to end."""
-    return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+    return (starts - counts.cumsum() + counts).repeat(counts) + np.arange(counts.sum())
 
 
 def narrow(column: np.ndarray) -> np.ndarray:
@@ -51,53 +53,103 @@ def concatenate(parts: Sequence[Columns]) -> dict[str, np.ndarray]:
     return merged
 
 
-def save(columns: Mapping[str, Any], file: IO[bytes]) -> None:
+def save(columns: Columns, file: IO[bytes]) -> None:
     # The newline is for gcsfs, whose upload of a small file can lose a final carriage return.
     file.writelines([*record.lay_out(columns)[0], b"\n"])
     file.flush()
 
 
-class Index:
-    """Looks things up in an index file. Every process that maps the file shares its pages."""
+class Ragged(NamedTuple):
+    """A list for each video or segment. Both arrays have the narrowest type that fits."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self.file = file
-        weakref.finalize(self, file.close)
-        pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        self.columns: Columns = record.decode_record(pages)
+    ends: np.ndarray
+    values: np.ndarray
+
+    def spans(self, owners: Numbers) -> tuple[Numbers, Numbers]:
+        """Where each owner's items start in `values`, and their counts. Owner -1 has none."""
+        if not len(self.ends):
+            return np.zeros(len(owners), np.int64), np.zeros(len(owners), np.int64)
+        starts = self.ends.take(owners - 1, mode="clip").astype(np.int64) * (owners > 0)
+        return starts, (self.ends[owners] - starts) * (owners >= 0)
+
+    def owners(self, items: Numbers) -> Numbers:
+        # In the column's own type, or NumPy would widen the whole column to search it.
+        return self.ends.searchsorted(items.astype(self.ends.dtype), side="right")
+
+    def counts(self) -> np.ndarray:
+        return np.diff(self.ends, prepend=self.ends.dtype.type(0))
+
+
+class Index:
+    """Looks things up in the columns. Records are numbered across all shards.
+
+    Attributes:
+        id_hashes: The XXH3-64 of each video's id.
+        segments: For each video, the starts of its rated segments. Their places number them.
+        ratings: For each rated segment, its classes.
+        scores: The score of each item of `ratings`.
+    """
+
+    def __init__(self, columns: Columns) -> None:
+        self._columns = columns
+        self.id_hashes: UInt64[np.ndarray, " videos"] = columns["video/id_hash"]
+        self.segments, self.ratings = self._list("segments"), self._list("ratings", "segment")
+        self.scores = columns["values/scores"]
 
     def __len__(self) -> int:
-        return len(self.columns["video/size"])
+        return len(self.id_hashes)
 
-    def take(self, name: str, rows: Any) -> np.ndarray:
-        values = self.columns[name][rows]
-        return values.astype(np.int64) if values.dtype.kind == "u" else values
+    def _list(self, name: str, table: Table = "video") -> Ragged:
+        return Ragged(self._columns[f"{table}/ends/{name}"], self._columns[f"values/{name}"])
 
-    def spans(self, name: str, rows: np.ndarray, table: str = "video") -> tuple[Any, Any]:
-        """Where in the list `name` each row's items start, and their counts. Row -1 has none."""
-        ends = self.columns[f"{table}/ends/{name}"]
-        if not len(ends):
-            return np.zeros(len(rows), np.int64), np.zeros(len(rows), np.int64)
-        starts = np.where(rows > 0, ends[np.maximum(rows - 1, 0)], 0).astype(np.int64)
-        return starts, np.where(rows >= 0, ends[rows] - starts, 0)
+    def _take(self, column: str, numbers: Numbers | slice) -> Numbers:
+        return self._columns[column][numbers].astype(np.int64)
 
-    def longest(self, name: str, table: str = "video") -> int:
-        ends = self.columns[f"{table}/ends/{name}"]
-        return int(max(ends[:1].max(initial=0), np.diff(ends).max(initial=0)))
+    def labels(self, field: str | None = None) -> Ragged:
+        """Each video's labels, or the other list that the sources kept under `field`."""
+        return self._list("labels" if field is None else f"labels/{field}")
 
-    def ids(self, videos: np.ndarray) -> np.ndarray:
+    def has_labels(self, field: str) -> bool:
+        return f"values/labels/{field}" in self._columns
+
+    def ids(self, videos: Numbers) -> Shaped[np.ndarray, " R"]:
         """An object array of bytes. Video -1 has the empty id."""
-        starts, counts = self.spans("id", videos)
-        text = self.columns["values/id"].data
+        stored = self._list("id")
+        (starts, counts), text = stored.spans(videos), stored.values.data
         ids = np.empty(len(videos), object)
         ids[:] = [bytes(text[a:b]) for a, b in zip(starts.tolist(), (starts + counts).tolist())]
         return ids
 
-    def find_segments(self, videos: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    def records(self, table: Table, numbers: Numbers | slice) -> tuple[Numbers, Numbers]:
+        """Each record's offset in its shard, and its size."""
+        return self._take(f"{table}/offset", numbers), self._take(f"{table}/size", numbers)
+
+    def digests(self, table: Table) -> UInt64[np.ndarray, " records"]:
+        return self._columns[f"{table}/digest"]
+
+    def has_field(self, table: Table, name: str) -> bool:
+        return f"{table}/start/{name}" in self._columns
+
+    def field(self, table: Table, name: str, numbers: Numbers) -> tuple[Numbers, Numbers]:
+        """Where a field starts in each record, and its count of frames or, for a string, bytes."""
+        starts, counts = f"{table}/start/{name}", f"{table}/count/{name}"
+        return self._take(starts, numbers), self._take(counts, numbers)
+
+    def frame_counts(self, name: str, videos: Numbers | slice) -> Numbers:
+        return self._take(f"video/count/{name}", videos)
+
+    def scales(
+        self, name: str, videos: Numbers
+    ) -> tuple[Float64[np.ndarray, " R"], Float64[np.ndarray, " R"]]:
+        """Each video's `low` and `step`, for a feature quantized between its own extremes."""
+        lows, steps = (self._columns[f"video/{part}/{name}"][videos] for part in ("low", "step"))
+        return lows, steps
+
+    def find_segments(self, videos: Numbers, low: Numbers, high: Numbers) -> Numbers:
         """For each video, a rated segment of it that starts in `[low, high]`, or -1."""
-        first, counts = self.spans("segments", videos)
-        segments, rows = ranges(first, counts), np.repeat(np.arange(len(videos)), counts)
-        starts = self.take("values/segments", segments)
+        first, counts = self.segments.spans(videos)
+        segments, rows = ranges(first, counts), np.arange(len(videos)).repeat(counts)
+        starts = self.segments.values[segments]
         inside = (low[rows] <= starts) & (starts <= high[rows])
         found = np.full(len(videos), -1)
         found[rows[inside]] = segments[inside]

@@ -7,8 +7,8 @@ from typing import Any
 
 import xxhash
 
-from yt8m_grain import files
 from yt8m_grain.errors import DataError
+from yt8m_grain.io import files
 from yt8m_grain.store.schema import Schema
 
 NAME = "manifest.json"
@@ -35,6 +35,13 @@ class StoredFile:
     size: int
     hash: str
     records: int
+
+    def size_problem(self, entries: files.Listing) -> str | None:
+        """What the listing of its folder shows to be wrong with the file, if anything."""
+        if self.name not in entries:
+            return "is missing"
+        size = entries[self.name]["size"]
+        return None if size == self.size else f"has {size} bytes, where {self.size} were written"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +76,7 @@ def _checksum(body: dict[str, Any]) -> str:
     return xxhash.xxh3_128_hexdigest(json.dumps(body, sort_keys=True).encode())
 
 
-def is_ours(folder: str, entries: dict[str, Any]) -> bool:
+def is_ours(folder: str, entries: files.Listing) -> bool:
     """Whether the folder's manifest.json is one that we wrote, even if it is now damaged."""
     if NAME not in entries:
         return False
@@ -78,7 +85,7 @@ def is_ours(folder: str, entries: dict[str, Any]) -> bool:
     return FORMAT.encode() in start or any(map(OUR_FILES.fullmatch, entries))
 
 
-def read(folder: str, entries: dict[str, Any]) -> Manifest:
+def read(folder: str, entries: files.Listing) -> Manifest:
     """The manifest of the folder whose listing is `entries`."""
     path = f"{folder}/{NAME}"
     if not is_ours(folder, entries) or entries[NAME]["size"] > _MAX_BYTES:
@@ -106,7 +113,7 @@ def read(folder: str, entries: dict[str, Any]) -> Manifest:
     return manifest
 
 
-def _not_a_dataset(folder: str, entries: dict[str, Any]) -> str:
+def _not_a_dataset(folder: str, entries: files.Listing) -> str:
     if WORK in entries:
         return f"{folder} is an unfinished conversion. Run the same command again to finish it."
     if any(map(OUR_FILES.fullmatch, entries)):

@@ -1,150 +1,176 @@
-"""Fetches records by number, and checks each against the digest that the index has for it."""
+"""Runs the kernel over a batch's records: on idle cores, or on many threads if reads are slow."""
 
-import contextlib
-import functools
-import itertools
-import os
-import resource
-import weakref
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
+from jaxtyping import Int64
 
-from yt8m_grain import buffers, files
 from yt8m_grain.errors import DataError
-from yt8m_grain.store import bulk_reads, overlap, riegeli
-from yt8m_grain.store.index import Index
-from yt8m_grain.store.manifest import REPAIR
-from yt8m_grain.store.shard_files import OPEN_SHARDS, BucketShard, descriptor_limit
+from yt8m_grain.io import buffers, threads
+from yt8m_grain.store import reads as tables
+from yt8m_grain.store.index import Index, Table
+from yt8m_grain.store.long_records import LongRecords
+from yt8m_grain.store.reads import Status
+from yt8m_grain.store.shards import Shards
 
-# From a disk, a group should still be in the CPU's cache when its frames are picked out.
-# From a bucket, it should be large enough for many requests to overlap.
-_LOCAL_GROUP_BYTES = 2**20
-_BUCKET_GROUP_BYTES = 2**25
-_owners = itertools.count()
-
-
-def _blocks_read() -> int:
-    return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
+_SLOW_READS_AT_ONCE = 128
+_SLOW_BYTES_AT_ONCE = 2**28
 
 
-class _Reads(NamedTuple):
-    """For each record: where it is stored, where in the buffer it goes, and its digest."""
+class Target(NamedTuple):
+    """A stored field, and the array that receives it: `[B, T, width]`, or `[B]` for strings."""
 
-    shards: Any
-    numbers: Any
-    offsets: Any
-    starts: Any
-    ends: Any
-    digests: Any
+    name: str
+    has_frames: bool
+    array: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Wanted:
+    """Which record serves each of some rows of a batch."""
+
+    rows: Int64[np.ndarray, " R"]
+    records: Int64[np.ndarray, " R"]
+    frames: Int64[np.ndarray, "B T"]  # Frames of the video, with -1 for padding.
+    stretched: Int64[np.ndarray, " B"] | None = None
+    will_return: bool = False  # Whether later batches take other frames of the same records.
 
 
 class RecordReader:
-    """The records of one table, "video" or "segment", numbered across their shards."""
+    """Reads the records of one table, and checks each against its digest in the index."""
 
-    def __init__(self, index: Index, table: str, paths: list[str], counts: list[int]) -> None:
-        self.table = table
-        self.paths = paths
-        self._index = index
-        self._firsts = np.cumsum([0, *counts])
-        self._remote = any(map(files.is_remote, paths))
-        self._is_cold = False  # Whether the last fetch went to the disk.
-        self._owner = next(_owners)
-        weakref.finalize(self, OPEN_SHARDS.forget, self._owner, paths)
+    def __init__(self, index: Index, table: Table, shards: Shards) -> None:
+        self.table, self.shards, self._index = table, shards, index
+        self._is_slow = False
+        self._long_records = LongRecords()
 
-    def fetch(
-        self, numbers: np.ndarray, margin: int = 0
-    ) -> tuple[np.ndarray, np.ndarray, Iterator[tuple[int, int]]]:
-        """Plans to read rising `numbers`, a group at a time, into a buffer that starts with zeros.
-
-        Returns the buffer, where in it each record will start, and an iterator that reads the
-        next group over the last and yields that group's range in `numbers`.
-        """
-        sizes = self._index.take(f"{self.table}/size", numbers)
-        shards = np.searchsorted(self._firsts, numbers, side="right") - 1
-        before = np.cumsum(sizes) - sizes
-        if self._remote:
-            groups = before // _BUCKET_GROUP_BYTES
-        else:
-            # A group's shards are all open at once, in every thread.
-            opened = np.cumsum(np.diff(shards, prepend=shards[0]) > 0)
-            groups = before // _LOCAL_GROUP_BYTES + opened // max(1, descriptor_limit() // 64)
-        firsts = np.flatnonzero(np.diff(groups, prepend=-1))
-        bounds = [*firsts.tolist(), len(numbers)]
-        starts = margin + before - np.repeat(before[firsts], np.diff(bounds))
-        # A power of two, so that the pool sees few sizes.
-        buffer = buffers.empty((1 << int((starts + sizes).max()).bit_length(),), np.uint8)
-        buffer[:margin] = 0
-        reads = _Reads(
-            shards,
-            numbers - self._firsts[shards],
-            self._index.take(f"{self.table}/offset", numbers),
-            starts,
-            starts + sizes,
-            self._index.columns[f"{self.table}/digest"][numbers],
+    def record(self, number: int) -> np.ndarray:
+        """One whole record, as bytes."""
+        numbers = np.array([number])
+        reads = self._reads(numbers)
+        reads["last_row"] = 1
+        whole = np.empty(reads["length"][0], np.uint8)
+        fields = np.array([[(0, len(whole))]], tables.FIELD)
+        outputs = np.array(
+            [(tables.VECTOR, whole.ctypes.data, 0, 0, len(whole), False)], tables.OUTPUT
         )
-        read = self._read_overlapping if self._remote else self._read_in_bulk
-        return buffer, starts, read(reads, bounds, buffer)
+        self._run(
+            numbers,
+            reads,
+            [fields, outputs, np.zeros(1, tables.ROW), np.zeros((1, 1), np.int64)],
+            [whole],
+        )
+        return whole
 
-    def _read_overlapping(
-        self, reads: _Reads, bounds: list[int], buffer: np.ndarray
-    ) -> Iterator[tuple[int, int]]:
-        read = functools.partial(self._read_one, reads, buffer)
-        for first, last in itertools.pairwise(bounds):
-            try:
-                overlap.run(read, range(first, last), BucketShard.requests)
-            except overlap.Stalled as stalled:
-                raise DataError(
-                    f"{self.paths[reads.shards[stalled.args[0]]]} cannot be read: the bucket has "
-                    f"not answered for {overlap.STALL_SECONDS:g} s. Check the network, and resume."
-                ) from None
-            yield first, last
+    def gather(self, wanted: Wanted, targets: Sequence[Target]) -> None:
+        """Fills the wanted rows of each target, with zeros for padding. Reads each record once."""
+        by_record = wanted.records.argsort()
+        records = wanted.records[by_record]
+        edges = np.concatenate([[True], records[1:] != records[:-1], [True]]).nonzero()[0]
+        numbers, rows = records[edges[:-1]], np.zeros(len(records), tables.ROW)
+        rows["number"] = wanted.rows[by_record]
+        if wanted.stretched is not None:
+            rows["stretched"] = wanted.stretched[rows["number"]]
+        reads = self._reads(numbers)
+        reads["first_row"], reads["last_row"] = edges[:-1], edges[1:]
+        held: list[object] = [targets]
+        if wanted.will_return:
+            for place, record in self._long_records.get(numbers, reads["length"], self.record):
+                reads["memory"][place], reads["verified"][place] = record.ctypes.data, True
+                held.append(record)
 
-    def _read_in_bulk(
-        self, reads: _Reads, bounds: list[int], buffer: np.ndarray
-    ) -> Iterator[tuple[int, int]]:
-        records, within, sizes, places = riegeli.pieces(reads.offsets, reads.ends - reads.starts)
-        plan = bulk_reads.Plan(buffer, reads.starts[records] + within, sizes, places)
-        edges, shards = np.searchsorted(records, bounds).tolist(), reads.shards[records]
-        descriptors, blocks_before = np.zeros(len(self.paths), np.uint32), _blocks_read()
-        if self._is_cold:
-            self._announce(shards, places, sizes)
-        spans = map(slice, reads.starts.tolist(), reads.ends.tolist())
-        arrived = map(xxh3_64_intdigest, map(buffer.data.__getitem__, spans))
-        expected, of_record = reads.digests.tolist(), reads.shards.tolist()
-        for (first, last), piece in zip(itertools.pairwise(bounds), map(slice, edges, edges[1:])):
-            held: list[Any] = []  # So that no other thread closes them meanwhile.
-            with contextlib.suppress(OSError):
-                for shard in set(of_record[first:last]):
-                    held.append(OPEN_SHARDS.get(self._owner, self.paths[shard]))
-                    descriptors[shard] = held[-1].descriptor
-                plan.submit(piece, descriptors[shards[piece]])
-            # Whatever went wrong, single reads either get past it or name it.
-            if list(itertools.islice(arrived, last - first)) != expected[first:last]:
-                for row in range(first, last):
-                    self._read_one(reads, buffer, row)
-            yield first, last
-        self._is_cold = _blocks_read() > blocks_before
+        fields = np.empty((len(targets), len(numbers)), tables.FIELD)
+        outputs, strings = np.zeros(len(targets), tables.OUTPUT), []
+        for n, (name, has_frames, array) in enumerate(targets):
+            fields["start"][n], fields["count"][n] = self._index.field(self.table, name, numbers)
+            if array.dtype == object:
+                sizes = np.zeros(len(array), np.int64)
+                sizes[rows["number"]] = fields["count"][n].repeat(np.diff(edges))
+                text, starts = np.empty(sizes.sum(), np.uint8), sizes.cumsum() - sizes
+                held += [text, addresses := text.ctypes.data + starts]
+                outputs[n] = tables.STRING, addresses.ctypes.data, 0, 0, 0, False
+                strings.append((array, text, starts, sizes))
+            else:
+                kind, size = tables.FRAMES if has_frames else tables.VECTOR, array[0, 0].nbytes
+                outputs[n] = (
+                    kind,
+                    array.ctypes.data,
+                    *array.strides[:2],
+                    size,
+                    buffers.is_large(array),
+                )
+        self._run(numbers, reads, [fields, outputs, rows, wanted.frames], held)
+        if len(beyond := (reads["status"] == Status.NO_SUCH_FRAME.value).nonzero()[0]):
+            raise self._no_such_frame(
+                wanted, int(rows["number"][edges[beyond[0]]]), numbers[beyond[:1]], targets
+            )
+        for array, text, starts, sizes in strings:
+            for row in wanted.rows.tolist():
+                array[row] = text[starts[row] : starts[row] + sizes[row]].tobytes()
 
-    def _announce(self, shards: np.ndarray, places: np.ndarray, sizes: np.ndarray) -> None:
-        """Has the disk work on all these reads at once, where it would get one at a time."""
-        with contextlib.suppress(OSError):
-            for shard, place, size in zip(shards.tolist(), places.tolist(), sizes.tolist()):
-                opened: Any = OPEN_SHARDS.get(self._owner, self.paths[shard])
-                os.posix_fadvise(opened.descriptor, place, size, os.POSIX_FADV_WILLNEED)
+    def _reads(self, numbers: Int64[np.ndarray, " R"]) -> np.ndarray:
+        reads = np.zeros(len(numbers), tables.READ)
+        reads["offset"], reads["length"] = self._index.records(self.table, numbers)
+        reads["digest"] = self._index.digests(self.table)[numbers]
+        if self.table == "segment":
+            reads["first_frame"] = self._index.segments.values[numbers]
+        return reads
 
-    def _read_one(self, reads: _Reads, buffer: np.ndarray, row: int) -> None:
-        shard, number, offset, start, end, digest = (int(column[row]) for column in reads)
-        path, target = self.paths[shard], buffer.data[start:end]
-        try:
-            OPEN_SHARDS.get(self._owner, path).read_into(number, offset, target)
-            if xxh3_64_intdigest(target) != digest:
-                raise OSError("it is not what was written, so the file is damaged or swapped")
-        except OSError as error:
-            OPEN_SHARDS.forget(self._owner, [path])
-            raise DataError(
-                f"{path}, record {number}, cannot be read: {error.strerror or error}. "
-                f"{REPAIR} `yt8m-grain verify` lists every bad file."
-            ) from None
+    def _run(
+        self, numbers: np.ndarray, reads: np.ndarray, what: list[np.ndarray], held: list[object]
+    ) -> None:
+        """Does `reads`. The tables point into the objects in `held`, which must outlive them."""
+        from yt8m_grain.store import kernel, xxh3
+
+        largest = int(np.where(reads["verified"], 0, reads["length"]).max())
+
+        def call(chosen: np.ndarray, impatient: bool = False, held: object = held) -> int:
+            # A power of two, so that the pool of buffers sees few sizes.
+            size = kernel.RECORD_START + largest
+            scratch = buffers.empty((1 << size.bit_length() if size < 2**24 else size,), np.uint8)
+            addresses = scratch.ctypes.data, xxh3.SECRET.ctypes.data
+            return kernel.read_records(reads, chosen, *what, *addresses, impatient)
+
+        if len(verified := reads["verified"].nonzero()[0]):
+            call(verified)
+        for group in self.shards.supply(numbers, reads, (reads["verified"] == 0).nonzero()[0]):
+            self._run_group(call, reads, group, largest)
+        status = reads["status"]
+        if len(
+            bad := (
+                (status != Status.DONE.value) & (status != Status.NO_SUCH_FRAME.value)
+            ).nonzero()[0]
+        ):
+            raise self.shards.explain(int(numbers[bad[0]]), reads[bad[0]])
+
+    def _run_group(
+        self, call: Callable[..., int], reads: np.ndarray, group: np.ndarray, largest: int
+    ) -> None:
+        if not len(group):
+            return
+        from_files = not reads["memory"][group[0]]
+        if not (self._is_slow and from_files):
+            size = int(reads["length"][group].sum())
+            threads.share(lambda a, b: call(group[a:b], from_files), len(group), size)
+            group = group[reads["status"][group] == Status.PENDING.value]
+        if len(group):
+            # A cold disk, or a FUSE or network mount, is only fast with many reads at once.
+            count = max(1, min(len(group), _SLOW_READS_AT_ONCE, _SLOW_BYTES_AT_ONCE // largest))
+            slow = threads.overlap(call, np.array_split(group, count), count)
+            self._is_slow = 2 * sum(slow) > len(group) and sum(slow) > count - 1 >= 3
+
+    def _no_such_frame(
+        self, wanted: Wanted, row: int, record: np.ndarray, targets: Sequence[Target]
+    ) -> DataError:
+        video = record if self.table == "video" else self._index.segments.owners(record)
+        counts = {
+            t.name: int(self._index.frame_counts(t.name, video)[0]) for t in targets if t.has_frames
+        }
+        last = wanted.frames[wanted.rows[wanted.records == record[0]]].max()
+        return DataError(
+            f"Frame {last} of the video {self._index.ids(video)[0]!r} is planned, but its frame "
+            f"counts are {counts}. Give WholeVideos or ExplodeSegments the same feature_names as "
+            "ReadFrames, so that rows are cut to the shortest feature."
+        )

@@ -40,7 +40,8 @@ class RecordFile:
             self.size += len(block)
         # This starts the write to disk, and frees the pages that an earlier call started on.
         # In a virtual machine, a fresh page for every byte took half of a conversion's time.
-        os.posix_fadvise(self._reader.fileno(), 0, self.size, os.POSIX_FADV_DONTNEED)
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self._reader.fileno(), 0, self.size, os.POSIX_FADV_DONTNEED)
         self._unsettled = 0
 
     def close(self) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from yt8m_grain import files
 from yt8m_grain.errors import DataError
+from yt8m_grain.io import files
 from yt8m_grain.store import index, manifest, record, riegeli
 from yt8m_grain.store.manifest import StoredFile
 from yt8m_grain.store.record_file import RecordFile
@@ -72,22 +72,24 @@ class _Table:
     def columns(self, lists: tuple[str, ...]) -> dict[str, np.ndarray]:
         sizes = np.array(self.sizes, np.int64)
         digests = np.array(self.digests, np.uint64)
-        own = {"size": sizes, "offset": riegeli.offsets(sizes), "digest": digests}
+        per_record = {"size": sizes, "offset": riegeli.offsets(sizes), "digest": digests}
         for name in {*self.sparse, *(f"ends/{name}" for name in lists)}:
             column = np.zeros(len(sizes), float if name.startswith(("low/", "step/")) else int)
             column[list(self.sparse[name])] = list(self.sparse[name].values())
-            own[name] = np.cumsum(column) if name.startswith("ends/") else column
+            per_record[name] = np.cumsum(column) if name.startswith("ends/") else column
         values = {name: np.array(self.items[name], np.int64) for name in {*self.items, *lists}}
         return {
-            **{f"{self.name}/{name}": column for name, column in own.items()},
+            **{f"{self.name}/{name}": column for name, column in per_record.items()},
             **{f"values/{name}": column for name, column in values.items()},
         }
 
     def check_layout(self, offset: int) -> None:
         """Reads the last record back by position, as training will."""
-        data = memoryview(bytearray(self.sizes[-1]))
+        start, stop = riegeli.byte_range(offset, self.sizes[-1])
         with open(self.path, "rb") as file:
-            riegeli.read_into(file.fileno(), offset, data)
+            stored = np.fromfile(file, np.uint8, stop - start, offset=start)
+        cuts = np.arange(-start % riegeli.BLOCK_BYTES, len(stored), riegeli.BLOCK_BYTES)
+        data = np.delete(stored, (cuts[:, None] + np.arange(riegeli.BLOCK_HEADER)).ravel()).data
         if xxhash.xxh3_64_intdigest(data) != self.digests[-1]:
             raise OSError("a shard does not read back as it was written")
 

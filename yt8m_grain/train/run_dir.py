@@ -10,7 +10,8 @@ import jax
 import orbax.checkpoint as ocp
 import tensorboardX
 
-from yt8m_grain import DataError, files
+from yt8m_grain import DataError
+from yt8m_grain.io import files
 from yt8m_grain.train.task import Task
 
 

@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 import yt8m_grain as yt
-from yt8m_grain import files
+from yt8m_grain.io import files
 from yt8m_grain.train.run_dir import RunDir
 from yt8m_grain.train.task import Task, on_devices
 

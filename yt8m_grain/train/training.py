@@ -13,7 +13,7 @@ import numpy as np
 import optax
 
 import yt8m_grain as yt
-from yt8m_grain import files
+from yt8m_grain.io import files
 from yt8m_grain.train import scoring
 from yt8m_grain.train.run_dir import RunDir
 from yt8m_grain.train.task import Task, on_devices
@@ -45,7 +45,7 @@ def train(
     with _sigterm() as stopping, RunDir(run_dir, create=True) as run:
         task, weights = _starting_point(config, run, options)
         model = task.description["model"]
-        judge = validation and scoring.evaluation_task(validation, model)
+        held_out = validation and scoring.evaluation_task(validation, model)
         adam = optax.adam(options.learning_rate or (0.001 if model == "dbof" else 0.01))
         moments = jax.jit(adam.init, out_shardings=task.replicated)(weights)
         batches, step = iter(task.batches), run.step or 0
@@ -69,13 +69,13 @@ def train(
                 _log(run, step, clock, float(loss), predictions, batch["labels"])
             if step % options.save_every == 0:
                 run.save(step, task, weights, moments, batches.get_state())
-            if judge and options.eval_every and step % options.eval_every == 0 and step < last:
-                _validate(judge, weights, run, step)
+            if held_out and options.eval_every and step % options.eval_every == 0 and step < last:
+                _validate(held_out, weights, run, step)
                 clock = _Clock(step)
         if step != run.step:
             run.save(step, task, weights, moments, batches.get_state())
-        if judge and not stop:
-            _validate(judge, weights, run, step)
+        if held_out and not stop:
+            _validate(held_out, weights, run, step)
     if jax.process_index() == 0:
         print(f"{'stopped' if stop else 'finished'} and saved at step {step}", flush=True)
     return not stop
@@ -150,7 +150,7 @@ def _log(run: RunDir, step: int, clock: _Clock, loss: float, predictions: Any, l
     clock.step, clock.started, clock.waited = step, time.perf_counter(), 0.0
 
 
-def _validate(judge: Task, weights: Any, run: RunDir, step: int) -> None:
-    scores = scoring.score(judge, weights, run, step)
+def _validate(held_out: Task, weights: Any, run: RunDir, step: int) -> None:
+    scores = scoring.score(held_out, weights, run, step)
     shown = "  ".join(f"{name} {v:.4f}" for name, v in scores.items() if isinstance(v, float))
     run.log(step, f"evaluation at step {step}  {shown}", {})

@@ -1,48 +1,116 @@
 """Chooses each row's frame numbers. Nothing has been read yet, so no frame is moved."""
 
 import dataclasses
+from collections.abc import Callable
 
-import grain
 import numpy as np
+from jaxtyping import Int
+from numpy.typing import ArrayLike
 
-from yt8m_grain import order
-from yt8m_grain.transforms.batch import FIRST_FRAME, FRAMES, SEED, Batch
+from yt8m_grain.errors import DataError
+from yt8m_grain.transforms import order
+from yt8m_grain.transforms.per_row import draw_seeds
+from yt8m_grain.transforms.plan import PLAN, Batch, Phase, Transform, plan_of
 
 
-def _with_frames(batch: Batch, steps: np.ndarray, num_frames: np.ndarray) -> Batch:
-    """`steps [B, T]` count from the row's first frame, and `num_frames [B, 1]` of them are real."""
-    frames = np.maximum(batch[FIRST_FRAME][:, None] + steps, 0)
-    frames[np.arange(frames.shape[1]) >= num_frames] = -1
-    return {**batch, FRAMES: frames, "num_frames": num_frames.astype(np.int32)}
+def _with_frames(
+    batch: Batch, steps: Int[np.ndarray, "#B T"], num_frames: Int[np.ndarray, "B 1"]
+) -> Batch:
+    """Keeps these steps of the frames that each row has so far. `num_frames` of them are real."""
+    plan = plan_of(batch)
+    if plan.frames is None:
+        frames = np.maximum(plan.first_frames[:, None] + steps, 0)
+    else:
+        frames = np.take_along_axis(plan.frames, steps.clip(0, plan.frames.shape[1] - 1), axis=1)
+    np.copyto(frames, -1, where=np.arange(frames.shape[1]) >= num_frames)
+    return {**batch, PLAN: plan._replace(frames=frames), "num_frames": num_frames.astype(np.int32)}
 
 
 @dataclasses.dataclass(frozen=True)
-class PadFrames(grain.transforms.Map):
-    """Takes each row's frames in order, padded or cut to `length`."""
+class PadFrames(Transform):
+    """Takes each row's frames in order.
+
+    Args:
+        length: `T`, the frames that every row is padded or cut to.
+    """
 
     length: int
+    phase = Phase.PLAN
 
     def map(self, batch: Batch) -> Batch:
         counts = np.minimum(batch["num_frames"], self.length)
-        return _with_frames(batch, np.arange(self.length), counts)
+        return _with_frames(batch, np.arange(self.length)[None], counts)
 
 
 @dataclasses.dataclass(frozen=True)
-class SampleFrames(grain.transforms.Map):
-    """Takes `count` frames of each row, by draws that depend only on its position and the seed.
+class SampleFrames(Transform):
+    """Takes frames of each row, by draws that depend only on its position and the seed.
 
-    They are drawn uniformly with replacement or, without `random_frames`, are a run with a uniform
-    start whose last frame repeats if the row is too short. A row with no frames keeps none.
+    A row with no frames keeps none.
+
+    Args:
+        count: `T`, the frames to take.
+        random_frames: Whether they are drawn uniformly with replacement. If not, they are a run
+            with a uniform start, whose last frame repeats if the row is too short.
     """
 
     count: int
     random_frames: bool = True
+    phase = Phase.PLAN
 
     def map(self, batch: Batch) -> Batch:
-        lengths, seeds, steps = batch["num_frames"], batch[SEED][:, None], np.arange(self.count)
+        lengths, seeds = batch["num_frames"], plan_of(batch).seeds[:, None]
+        steps = np.arange(self.count)
         if self.random_frames:
             steps = order.below(order.derive(seeds, steps), lengths)
         else:
             start = order.below(order.derive(seeds, 0), np.maximum(lengths - self.count, 0) + 1)
             steps = np.minimum(start + steps, lengths - 1)
-        return _with_frames(batch, steps, np.where(lengths > 0, self.count, 0))
+        return _with_frames(batch, steps, (lengths > 0) * self.count)
+
+
+@dataclasses.dataclass(frozen=True)
+class ChooseFrames(Transform):
+    """Lets your function choose each row's frames, before anything is read.
+
+    Args:
+        fn: Called as `fn(num_frames, seed)` for each row that has frames. It returns up to `length`
+            frame numbers from 0 to `num_frames - 1`, in any order. `seed` is a 32-bit integer that
+            depends only on the config's seed and the row's position.
+        length: `T`, the frames that every row is padded to.
+
+    Example:
+        >>> last_eight = ChooseFrames(lambda n, seed: range(n)[-8:], length=8)
+        >>> batch = next(iter(yt.load(yt.DataConfig("data/train", 4), transforms=[last_eight])))
+        >>> batch["video_matrix"].shape
+        (4, 8, 1152)
+    """
+
+    fn: Callable[[int, int], ArrayLike]
+    length: int
+    phase = Phase.PLAN
+
+    def __post_init__(self) -> None:
+        if self.length < 1:
+            raise DataError(f"The length of ChooseFrames is {self.length}. Give 1 or more.")
+
+    def map(self, batch: Batch) -> Batch:
+        seeds, batch = draw_seeds(batch)
+        steps = np.zeros((len(seeds), self.length), np.int64)
+        counts = np.zeros((len(seeds), 1), np.int32)
+        for row, (count, seed) in enumerate(
+            zip(batch["num_frames"][:, 0].tolist(), seeds.tolist())
+        ):
+            chosen = np.asarray(self.fn(count, seed) if count else [])
+            is_list = chosen.ndim == 1 and len(chosen) <= self.length
+            if not is_list or (len(chosen) and not _are_frames(chosen, count)):
+                raise DataError(
+                    f"The function of ChooseFrames returned {chosen!r:.200} for a row of {count} "
+                    f"frames. Return up to {self.length} whole numbers from 0 to {count - 1}."
+                )
+            steps[row, : len(chosen)], counts[row] = chosen, len(chosen)
+        return _with_frames(batch, steps, counts)
+
+
+def _are_frames(numbers: np.ndarray, count: int) -> bool:
+    return numbers.dtype.kind in "iu" and 0 <= numbers.min() <= numbers.max() < count

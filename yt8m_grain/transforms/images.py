@@ -4,13 +4,12 @@ import dataclasses
 import io
 from typing import Any
 
-import grain
 import numpy as np
 
-from yt8m_grain import buffers
 from yt8m_grain.errors import DataError, missing_extra
-from yt8m_grain.transforms.batch import POSITION, VIDEO, Batch
+from yt8m_grain.io import buffers
 from yt8m_grain.transforms.per_row import draw_seeds
+from yt8m_grain.transforms.plan import Batch, Phase, Transform, plan_of
 
 _METHODS = ("nearest", "box", "bilinear", "hamming", "bicubic", "lanczos")
 Size = int | tuple[int, int]
@@ -29,7 +28,7 @@ def _height_and_width(size: Size) -> tuple[int, int]:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DecodeImages(grain.transforms.Map):
+class DecodeImages(Transform):
     """Replaces the encoded images under `key` with uint8 `[B, H, W, channels]`.
 
     Each is centre-cropped, or padded with black, to `crop`; then resized to `size` by `method`;
@@ -42,6 +41,7 @@ class DecodeImages(grain.transforms.Map):
     method: str = "bilinear"
     flip: bool = False
     channels: int = 3
+    phase = Phase.HOST
 
     def __post_init__(self) -> None:
         _pillow()
@@ -61,13 +61,13 @@ class DecodeImages(grain.transforms.Map):
         seeds, batch = draw_seeds(batch)
         shape = _height_and_width(self.size or self.crop or 0)
         images = buffers.zeros((len(seeds), *shape, self.channels), np.uint8)
-        for row in np.flatnonzero(batch[POSITION] >= 0):
+        for row in np.flatnonzero(plan_of(batch).positions >= 0):
             try:
                 pixels = self._decode(batch[self.key][row]).reshape(images.shape[1:])
             except (OSError, ValueError, _pillow().DecompressionBombError) as error:
                 raise DataError(
-                    f"The {self.key!r} of example {batch[VIDEO][row]} cannot be decoded: {error}. "
-                    "Find its id in Dataset.ids, and leave it out with exclude_ids."
+                    f"The {self.key!r} of example {plan_of(batch).videos[row]} cannot be decoded: "
+                    f"{error}. Find its id in Dataset.ids, and leave it out with exclude_ids."
                 ) from None
             images[row] = pixels[:, ::-1] if self.flip and seeds[row] & 1 else pixels
         return {**batch, self.key: images}

@@ -2,21 +2,22 @@
 
 from collections.abc import Sequence
 
-import grain
 import numpy as np
 
-from yt8m_grain import buffers
 from yt8m_grain.errors import DataError
+from yt8m_grain.io import buffers
 from yt8m_grain.store.dataset import Dataset
 from yt8m_grain.store.index import hash_ids
-from yt8m_grain.transforms.batch import VIDEO, Batch
+from yt8m_grain.transforms.plan import Batch, Phase, Transform, plan_of
 
 
-class Join(grain.transforms.Map):
+class Join(Transform):
     """Adds `batch[key]`: the row of `values` whose id is the video's, or zeros on a padding row.
 
     `values` may be memory-mapped. Each of `videos` (by default all) must be in `ids` once.
     """
+
+    phase = Phase.PLAN
 
     def __init__(
         self,
@@ -37,19 +38,20 @@ class Join(grain.transforms.Map):
         if len(twice := by_hash[1:][hashes[1:] == hashes[:-1]]):
             raise DataError(f"The join {key!r} has the id {ids[twice[0]]!r} twice. Keep one.")
         needed = np.arange(len(dataset)) if videos is None else videos
-        wanted = dataset._index.columns["video/id_hash"][needed]
+        wanted = dataset.storage.index.id_hashes[needed]
         places = np.minimum(np.searchsorted(hashes, wanted), len(hashes) - 1)
         if len(absent := needed[hashes[places] != wanted]):
             raise DataError(
                 f"The join {key!r} lacks {len(absent)} videos of {dataset.path}, such as "
-                f"{dataset._index.ids(absent[:1])[0]!r}. Add them, or narrow with include_ids."
+                f"{dataset.storage.index.ids(absent[:1])[0]!r}. Add them, or narrow with "
+                "include_ids."
             )
         self._key, self._values = key, np.asarray(values)
         self._rows = np.zeros(len(dataset), np.int32)
         self._rows[needed] = by_hash[places]
 
     def map(self, batch: Batch) -> Batch:
-        videos = batch[VIDEO]
+        videos = plan_of(batch).videos
         joined = buffers.empty((len(videos), *self._values.shape[1:]), self._values.dtype)
         joined[...] = self._values[self._rows[videos]]
         joined[videos < 0] = 0

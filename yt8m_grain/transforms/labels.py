@@ -1,30 +1,39 @@
 """Labels: sparse from the index while a batch is planned, and dense only at the end."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
-import grain
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float32, Int32
 
-from yt8m_grain import buffers
+from yt8m_grain.errors import DataError
+from yt8m_grain.io import buffers, threads
 from yt8m_grain.store.dataset import Dataset
-from yt8m_grain.store.index import ranges
-from yt8m_grain.transforms.batch import SEGMENT, VIDEO, Batch
+from yt8m_grain.store.index import Ragged, ranges
+from yt8m_grain.transforms.plan import Batch, Phase, Transform, plan_of
 
-# In a list of class numbers, `[B, L]`: no more classes, and, first in a list, a padding row.
-_END, _PADDING_ROW = -1, -2
+# In a row of `SparseLabels.classes`: no class, and, in the first column, a padding row.
+_NO_CLASS, _PADDING_ROW = -1, -2
+
+
+class SparseLabels(NamedTuple):
+    classes: Int32[np.ndarray | jax.Array, "B L"]
+    scores: Float32[np.ndarray | jax.Array, "B L"] | None  # Only ratings have scores.
 
 
 @dataclasses.dataclass(frozen=True)
-class AddLabels(grain.transforms.Map):
-    """Adds each row's class numbers from the index, for `MultiHot` to make into `batch[key]`.
+class AddLabels(Transform):
+    """Adds each row's class numbers from the index, for `MultiHot` to make dense.
 
-    They are the video's labels or, with `ratings`, the classes rated at the row's start. With
-    `classes`, class `classes[i]` becomes `i` and the others are dropped. `label_field` chooses
-    another of the dataset's label lists.
+    Args:
+        dataset: The videos.
+        ratings: Whether to take the classes rated at the row's start, and not the video's labels.
+        classes: If set, class `classes[i]` becomes `i`, and the others are dropped.
+        label_field: Another of the dataset's label lists.
+        key: The key that the labels get in the batch.
     """
 
     dataset: Dataset
@@ -32,66 +41,83 @@ class AddLabels(grain.transforms.Map):
     classes: Sequence[int] | None = None
     label_field: str | None = None
     key: str = "labels"
+    _lists: Ragged = dataclasses.field(init=False, repr=False, compare=False)
+    _width: int = dataclasses.field(init=False, repr=False, compare=False)
+    # Each class's new number. The last entry stands for all classes beyond the chosen ones.
+    _renumbering: np.ndarray = dataclasses.field(init=False, repr=False, compare=False)
+    phase = Phase.PLAN
 
-    @functools.cached_property
-    def _list(self) -> tuple[str, str, int]:
-        """The index's list, the table that owns it, and a static width that fits every row."""
-        name = "ratings" if self.ratings else self.dataset._label_list(self.label_field)
-        table = "segment" if self.ratings else "video"
-        return name, table, max(1, self.dataset._index.longest(name, table))
-
-    @functools.cached_property
-    def _renumbering(self) -> np.ndarray:
-        """Each class's new number. The last entry stands for all classes beyond the chosen."""
-        assert self.classes is not None
-        renumbering = np.full(max(self.classes) + 2, _END)
-        renumbering[list(self.classes)] = np.arange(len(self.classes))
-        return renumbering
+    def __post_init__(self) -> None:
+        storage, classes = self.dataset.storage, [] if self.classes is None else list(self.classes)
+        lists = storage.index.ratings if self.ratings else storage.labels(self.label_field)
+        renumbering = np.full(max(classes, default=0) + 2, _NO_CLASS, np.int32)
+        renumbering[classes] = np.arange(len(classes))
+        object.__setattr__(self, "_lists", lists)
+        object.__setattr__(self, "_width", int(lists.counts().max(initial=1)))
+        object.__setattr__(self, "_renumbering", renumbering)
 
     def map(self, batch: Batch) -> Batch:
-        index, (name, table, width) = self.dataset._index, self._list
-        starts, counts = index.spans(name, batch[SEGMENT if self.ratings else VIDEO], table)
-        items, filled = ranges(starts, counts), np.arange(width) < counts[:, None]
-        classes = index.take(f"values/{name}", items)
-        if self.classes is not None:
-            classes = self._renumbering.take(classes, mode="clip")
-        numbers = np.full(filled.shape, _END, np.int32)
-        numbers[filled] = classes
-        numbers[batch[VIDEO] < 0, 0] = _PADDING_ROW
-        sparse: Batch = {f"_{self.key}": numbers}
+        plan = plan_of(batch)
+        if (owners := plan.segments if self.ratings else plan.videos) is None:
+            raise DataError("Whole videos have no ratings. Make the rows with ExplodeSegments.")
+        starts, counts = self._lists.spans(owners)
+        items = ranges(starts, counts)
+        cells = items + (np.arange(len(owners)) * self._width - starts).repeat(counts)
+        found = self._lists.values[items]
+        classes, scores = np.full((len(owners), self._width), _NO_CLASS, np.int32), None
+        classes.put(
+            cells, found if self.classes is None else self._renumbering.take(found, mode="clip")
+        )
+        classes[plan.videos < 0, 0] = _PADDING_ROW
         if self.ratings:
-            sparse[f"_{self.key}_scores"] = scores = np.zeros(filled.shape, np.float32)
-            scores[filled] = index.take("values/scores", items)
-        return {**batch, **sparse}
+            scores = np.zeros(classes.shape, np.float32)
+            scores.put(cells, self.dataset.storage.index.scores[items])
+        return {**batch, self.key: SparseLabels(classes, scores)}
 
 
 @dataclasses.dataclass(frozen=True)
-class MultiHot(grain.transforms.Map):
-    """Makes `AddLabels`' class numbers into float32 `[B, num_classes]`, -1 on padding rows.
+class MultiHot(Transform):
+    """Turns the class numbers of `AddLabels` into float32 `[B, num_classes]`, -1 on padding rows.
 
-    Ratings give their scores, and `label_weights`.
+    Ratings give their scores, and add `label_weights`, which is 1 on each rated class.
+
+    Args:
+        num_classes: The columns of the result.
+        key: The labels' key in the batch.
     """
 
     num_classes: int
     key: str = "labels"
+    phase = Phase.HOST_OR_DEVICE
 
     def map(self, batch: Batch) -> Batch:
-        batch = dict(batch)
-        numbers, scores = batch.pop(f"_{self.key}"), batch.pop(f"_{self.key}_scores", None)
-        batch[self.key] = self._dense(numbers, scores, on_padding=-1)
-        if scores is not None:
-            batch["label_weights"] = self._dense(numbers, None, on_padding=0)
-        return batch
+        labels = batch[self.key]
+        dense = {self.key: self._dense(labels, on_padding=-1.0)}
+        if labels.scores is not None:
+            dense["label_weights"] = self._dense(labels._replace(scores=None), on_padding=0.0)
+        return {**batch, **dense}
 
-    def _dense(self, numbers: Any, scores: Any, on_padding: float) -> Any:
-        shape, padding = (len(numbers), self.num_classes), numbers[:, 0] == _PADDING_ROW
-        if isinstance(numbers, np.ndarray):
-            rows, slots = np.nonzero(numbers >= 0)
-            dense = buffers.zeros(shape, np.float32)
-            dense[rows, numbers[rows, slots]] = 1 if scores is None else scores[rows, slots]
-            dense[padding] = on_padding
-            return dense
-        cells = jnp.arange(len(numbers))[:, None], jnp.where(numbers < 0, shape[1], numbers)
-        zeros = jnp.zeros(shape, jnp.float32)
-        marked = zeros.at[cells].set(1 if scores is None else scores, mode="drop")
-        return jnp.where(padding[:, None], on_padding, marked)
+    def _dense(
+        self, labels: SparseLabels, on_padding: float
+    ) -> Float32[np.ndarray | jax.Array, "B C"]:
+        classes, shape = labels.classes, (len(labels.classes), self.num_classes)
+        if not isinstance(classes, np.ndarray):
+            cells = jnp.arange(shape[0])[:, None], jnp.where(classes < 0, shape[1], classes)
+            values = 1 if labels.scores is None else labels.scores
+            marked = jnp.zeros(shape, jnp.float32).at[cells].set(values, mode="drop")
+            return jnp.where(classes[:, :1] == _PADDING_ROW, on_padding, marked)
+        from yt8m_grain.transforms.value_kernel import dense_labels
+
+        dense = buffers.empty(shape, np.float32)
+        scores = np.ones(classes.shape, np.float32) if labels.scores is None else labels.scores
+
+        def fill(first: int, last: int) -> None:
+            rows = slice(first, last)
+            if not dense_labels(classes[rows], scores[rows], _PADDING_ROW, on_padding, dense[rows]):
+                raise DataError(
+                    f"The batch has label {classes.max()}, but MultiHot has {self.num_classes} "
+                    "classes. Give it the count of all the dataset's classes."
+                )
+
+        threads.share(fill, len(dense), dense.nbytes)
+        return dense

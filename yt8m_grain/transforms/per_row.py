@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import grain
 import numpy as np
 
-from yt8m_grain import buffers, order
 from yt8m_grain.errors import DataError
-from yt8m_grain.transforms.batch import POSITION, SEED, Batch, without_plan
+from yt8m_grain.io import buffers
+from yt8m_grain.transforms import order
+from yt8m_grain.transforms.plan import PLAN, Batch, Phase, Transform, plan_of
 
 # Far above any frame count, so that these draws are not SampleFrames' own.
 _DRAW, _NEXT_KEY = 2**62, 2**62 + 1
@@ -17,12 +17,13 @@ _DRAW, _NEXT_KEY = 2**62, 2**62 + 1
 
 def draw_seeds(batch: Batch) -> tuple[np.ndarray, Batch]:
     """A 32-bit seed for each row, and the batch with new keys for the next random transform."""
-    keys = batch[SEED]
-    return order.derive(keys, _DRAW) >> 32, {**batch, SEED: order.derive(keys, _NEXT_KEY)}
+    plan = plan_of(batch)
+    following = plan._replace(seeds=order.derive(plan.seeds, _NEXT_KEY))
+    return order.derive(plan.seeds, _DRAW) >> 32, {**batch, PLAN: following}
 
 
 @dataclasses.dataclass(frozen=True)
-class PerRow(grain.transforms.Map):
+class PerRow(Transform):
     """Calls `fn(row, seed)` on each real row, and stacks the entries that it returns.
 
     `row` has every key of the batch, without the batch axis. `seed` is a 32-bit integer that
@@ -31,10 +32,13 @@ class PerRow(grain.transforms.Map):
     """
 
     fn: Callable[[dict[str, Any], int], Mapping[str, Any]]
+    phase = Phase.HOST
 
     def map(self, batch: Batch) -> Batch:
         seeds, batch = draw_seeds(batch)
-        arrays, padding = without_plan(batch), batch[POSITION] < 0
+        # The plan, and labels that are still sparse, are tuples.
+        arrays = {key: value for key, value in batch.items() if not isinstance(value, tuple)}
+        padding = plan_of(batch).positions < 0
         stacked: Batch = {}
         # A share that is all padding still has to come out in the same shapes.
         for row in np.flatnonzero(~padding).tolist() or [0]:

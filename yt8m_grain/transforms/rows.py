@@ -1,41 +1,34 @@
 """Which videos, segments and windows there are, and which of them comes at a position."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
-from typing import Any
 
-import grain
 import numpy as np
+from jaxtyping import Int, Int64
 
-from yt8m_grain import order
 from yt8m_grain.store.dataset import Dataset
 from yt8m_grain.store.features import choose_features
-from yt8m_grain.store.index import ranges
-from yt8m_grain.transforms.batch import (
-    FIRST_FRAME,
-    POSITION,
-    ROW,
-    SEED,
-    SEGMENT,
-    START,
-    VIDEO,
-    Batch,
-)
+from yt8m_grain.store.index import Numbers
+from yt8m_grain.transforms import order
+from yt8m_grain.transforms.plan import PLAN, Batch, Phase, Plan, Transform, plan_of
 
 
 @dataclasses.dataclass(frozen=True)
-class OrderRows(grain.transforms.Map):
-    """Starts a batch from an array of positions in the stream, where -1 is a padding row.
+class OrderRows(Transform):
+    """Starts a batch from an array `[B]` of positions in the stream, where -1 is a padding row.
 
-    Each epoch is a permutation of `range(num_rows)` that depends on `seed` and the epoch alone.
+    Args:
+        num_rows: The rows of one epoch.
+        shuffle: Whether each epoch is a permutation that depends on `seed` and the epoch alone.
+        seed: The seed of the order and of every row's random draws.
     """
 
     num_rows: int
     shuffle: bool = False
     seed: int = 0
+    phase = Phase.ROWS
 
-    def map(self, positions: np.ndarray) -> Batch:
+    def map(self, positions: Int[np.ndarray, " B"]) -> Batch:
         positions = np.asarray(positions, np.int64)
         real = np.maximum(positions, 0)
         if self.shuffle:
@@ -43,111 +36,124 @@ class OrderRows(grain.transforms.Map):
         else:
             rows = real % self.num_rows
         seeds = order.derive(order.root_key(self.seed, order.DRAWS), real)
-        return {POSITION: positions, ROW: np.where(positions < 0, -1, rows), SEED: seeds}
+        return {PLAN: Plan(positions, seeds, np.where(positions < 0, -1, rows))}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class WholeVideos(grain.transforms.Map):
-    """Makes each video one row. `videos` narrows them to those numbers, in that order.
+class WholeVideos(Transform):
+    """Makes each video one row, and adds `num_frames`, int32 `[B, 1]`.
 
-    A video has as many frames as the shortest of `feature_names`, and at most `max_frames`.
+    Args:
+        dataset: The videos.
+        feature_names: A video has as many frames as the shortest of these features.
+        max_frames: The most frames that a video has.
+        videos: The numbers of the videos to use, in order. The default is all of them.
     """
 
     dataset: Dataset
     _: dataclasses.KW_ONLY
     feature_names: Sequence[str] | None = None
     max_frames: int = 300
-    videos: np.ndarray | None = None
+    videos: Int[np.ndarray, " videos"] | None = None
+    _streams: list[str] = dataclasses.field(init=False, repr=False)
+    phase = Phase.ROWS
+
+    def __post_init__(self) -> None:
+        features = choose_features(self.dataset, self.feature_names)
+        object.__setattr__(self, "_streams", [f.name for f in features if f.has_frames])
 
     @property
     def num_rows(self) -> int:
+        """The rows of one epoch, for `OrderRows`."""
         return len(self.dataset if self.videos is None else self.videos)
 
     def map(self, batch: Batch) -> Batch:
-        videos = self._videos(batch[ROW])
-        return self._planned(batch, videos, np.zeros_like(videos), self._lengths(videos))
+        plan = plan_of(batch)
+        videos = self._videos(plan.rows)
+        plan = plan._replace(videos=videos, first_frames=np.zeros_like(videos))
+        return {**batch, PLAN: plan, "num_frames": self._lengths(videos).astype(np.int32)[:, None]}
 
-    def _videos(self, places: np.ndarray) -> np.ndarray:
-        return places if self.videos is None else np.where(places < 0, -1, self.videos[places])
+    def _videos(self, places: Numbers) -> Numbers:
+        if self.videos is None:
+            return places
+        return np.where(places < 0, -1, self.videos[places].astype(np.int64))
 
-    @functools.cached_property
-    def _streams(self) -> list[str]:
-        features = choose_features(self.dataset, self.feature_names)
-        return [feature.name for feature in features if feature.has_frames]
-
-    def _lengths(self, videos: np.ndarray) -> np.ndarray:
-        lengths = np.where(videos < 0, 0, self.max_frames if self._streams else 1)
+    def _lengths(self, videos: Numbers) -> Numbers:
+        lengths = (videos >= 0) * (self.max_frames if self._streams else 1)
         for name in self._streams:
-            np.minimum(
-                lengths, self.dataset._index.take(f"video/count/{name}", videos), out=lengths
-            )
+            np.minimum(lengths, self.dataset.storage.index.frame_counts(name, videos), out=lengths)
         return lengths
-
-    @staticmethod
-    def _planned(batch: Batch, videos: np.ndarray, first: np.ndarray, counts: np.ndarray) -> Batch:
-        num_frames = counts.astype(np.int32)[:, None]
-        return {**batch, VIDEO: videos, FIRST_FRAME: first, "num_frames": num_frames}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class ExplodeSegments(WholeVideos):
-    """Makes a row of each rated segment or, with `window_stride`, of each window.
+    """Makes a row of each rated segment or each window, and adds `num_frames`, int32 `[B, 1]`.
 
-    A row has `segment_size` frames and `context_frames` more on each side. Before the video's
-    start frame 0 repeats, and frames past its end are not counted.
+    Before the video's start, frame 0 repeats. Frames past its end are not counted. The other
+    arguments are those of `WholeVideos`.
+
+    Args:
+        segment_size: The frames of a segment or window.
+        window_stride: If set, there is a row for every window, this many frames apart.
+        context_frames: Extra frames on each side.
     """
 
     segment_size: int = 5
     window_stride: int | None = None
     context_frames: int = 0
+    # The first row of each chosen video, and then the count of all rows.
+    _bounds: Int64[np.ndarray, " videos"] = dataclasses.field(init=False, repr=False)
+    phase = Phase.ROWS
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        videos = self._videos(np.arange(super().num_rows))
+        if self.window_stride:
+            counts = -(-self._lengths(videos) // self.window_stride)
+        else:
+            counts = self.dataset.storage.index.segments.spans(videos)[1]
+        object.__setattr__(self, "_bounds", np.concatenate([[0], counts.cumsum()]))
 
     @property
     def num_rows(self) -> int:
-        return int(self._bounds[-1]) if self.window_stride else len(self._segments)
-
-    @functools.cached_property
-    def _bounds(self) -> np.ndarray:
-        """The first window of each chosen video, then the count of all windows."""
-        assert self.window_stride
-        lengths = self._lengths(self._videos(np.arange(super().num_rows)))
-        return np.concatenate([[0], np.cumsum(-(-lengths // self.window_stride))])
-
-    @functools.cached_property
-    def _segments(self) -> np.ndarray:
-        if self.videos is None:
-            return np.arange(self.dataset.num_segments)
-        return ranges(*self.dataset._index.spans("segments", self.videos))
+        """The rows of one epoch, for `OrderRows`."""
+        return int(self._bounds[-1])
 
     def map(self, batch: Batch) -> Batch:
-        index, rows = self.dataset._index, batch[ROW]
-        padding = rows < 0
+        index, plan = self.dataset.storage.index, plan_of(batch)
+        places, real = self._bounds.searchsorted(plan.rows, side="right") - 1, plan.rows >= 0
+        videos, within = self._videos(places), plan.rows - self._bounds[places]
         if self.window_stride:
-            places: Any = np.searchsorted(self._bounds, rows, side="right") - 1
-            videos = self._videos(places)
-            starts = np.where(padding, 0, (rows - self._bounds[places]) * self.window_stride)
+            starts = within * self.window_stride * real
             segments = index.find_segments(videos, starts, starts)
         else:
-            segments = np.where(padding, -1, self._segments[rows])
-            ends = index.columns["video/ends/segments"]
-            # In the column's own type, or NumPy would widen the whole column to search it.
-            owners = np.searchsorted(ends, segments.astype(ends.dtype), side="right")
-            videos = np.where(padding, -1, owners)
-            starts = np.where(padding, 0, index.take("values/segments", segments))
-        lengths = self._lengths(videos)
+            segments = np.where(real, index.segments.spans(videos)[0] + within, -1)
+            starts = index.segments.values[segments].astype(np.int64) * real
+        counts = lengths = self._lengths(videos)
         first = starts - self.context_frames
-        stop = np.minimum(starts + self.segment_size + self.context_frames, lengths)
-        counts = np.where(lengths > 0, np.maximum(stop - first, 0), 0) if self._streams else lengths
-        return {**self._planned(batch, videos, first, counts), START: starts, SEGMENT: segments}
+        if self._streams:
+            stop = np.minimum(starts + self.segment_size + self.context_frames, lengths)
+            counts = np.maximum(stop - first, 0) * (lengths > 0)
+        plan = plan._replace(videos=videos, starts=starts, segments=segments, first_frames=first)
+        return {**batch, PLAN: plan, "num_frames": counts.astype(np.int32)[:, None]}
 
 
 @dataclasses.dataclass(frozen=True)
-class AddIds(grain.transforms.Map):
-    """Adds `video_ids` and, for segments and windows, `segment_start_times`."""
+class AddIds(Transform):
+    """Adds `video_ids`, as bytes `[B, 1]`.
+
+    For segments and windows they are `[B]`, beside `segment_start_times`, int32 `[B]`.
+
+    Args:
+        dataset: The videos.
+    """
 
     dataset: Dataset
+    phase = Phase.PLAN
 
     def map(self, batch: Batch) -> Batch:
-        ids = self.dataset._index.ids(batch[VIDEO])
-        if START not in batch:
+        plan = plan_of(batch)
+        ids = self.dataset.storage.index.ids(plan.videos)
+        if plan.starts is None:
             return {**batch, "video_ids": ids[:, None]}
-        return {**batch, "video_ids": ids, "segment_start_times": batch[START].astype(np.int32)}
+        return {**batch, "video_ids": ids, "segment_start_times": plan.starts.astype(np.int32)}

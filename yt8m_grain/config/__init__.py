@@ -1,0 +1,1 @@
+"""`DataConfig`, the files that it is read from, and vocabularies."""

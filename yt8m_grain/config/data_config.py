@@ -1,0 +1,272 @@
+"""`DataConfig`: everything that decides which rows come, in what order and in what form."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from yt8m_grain.config import kinds, yaml_files
+from yt8m_grain.config.fields import documented, refuse_unknown, setting
+from yt8m_grain.config.vocabulary import Vocabulary
+from yt8m_grain.errors import DataError
+from yt8m_grain.io.files import PathLike
+from yt8m_grain.store.dataset import Dataset
+
+
+@documented
+@dataclasses.dataclass(frozen=True)
+class DataConfig:
+    """The settings of one `load`.
+
+    Values are checked and normalized here: lists become tuples, and text becomes the field's type.
+    A list may be a comma-separated string. Use `dataclasses.replace` to change a config.
+
+    Args:
+        {fields}
+
+    Example:
+        >>> yt.DataConfig("data/train", 128, feature_names="rgb, audio").feature_names
+        ('rgb', 'audio')
+    """
+
+    input_path: PathLike | Dataset | Sequence[PathLike | Dataset] = setting(
+        kinds.INPUTS,
+        dataclasses.MISSING,
+        "A dataset's folder, local or `gs://`, or a `Dataset`. A list of them is read as one.",
+        "resolved",
+    )
+    global_batch_size: int = setting(
+        kinds.COUNT,
+        dataclasses.MISSING,
+        "The rows per step, over all hosts. It must divide over the devices that split the batch.",
+    )
+    _: dataclasses.KW_ONLY
+
+    is_training: bool = setting(
+        kinds.FLAG,
+        False,
+        "If true, the stream is endless and shuffled. If false, it is one pass in stored order.",
+    )
+    shuffle: bool | None = setting(
+        kinds.FLAG,
+        None,
+        "Whether each epoch is a new permutation of all rows. The default follows `is_training`.",
+        "resolved",
+    )
+    num_epochs: int | None = setting(
+        kinds.COUNT,
+        None,
+        "The passes over the data. The default is endless in training, and otherwise 1.",
+    )
+    drop_remainder: bool = setting(
+        kinds.FLAG, False, "Drops the last short batch instead of padding it."
+    )
+    seed: int = setting(kinds.SEED, 0, "The seed of the order and of every random draw.", "value")
+
+    feature_names: Sequence[str] | None = setting(
+        kinds.many(kinds.NAME),
+        None,
+        "The features to load. The default is the frame features or, if there are none, the "
+        "per-video vectors, widest first. `[]` gives labels only, and reads no record.",
+        "resolved",
+    )
+    feature_sizes: Sequence[int] | None = setting(
+        kinds.many(kinds.COUNT),
+        None,
+        "Each feature's width. If given, it is checked against the data.",
+    )
+    feature_sources: Sequence[str] | None = setting(
+        kinds.many(kinds.choice("feature", "context")),
+        None,
+        "For each feature, `feature` or `context`. If given, it is checked against the data.",
+    )
+    feature_dtypes: Sequence[str] | None = setting(
+        kinds.DTYPES,
+        None,
+        "How each feature's bytes are read: `float32` for packed floats. The default is `uint8`.",
+    )
+    feature_from_bytes: Sequence[bool] | None = setting(
+        kinds.many(kinds.FLAG),
+        None,
+        "Whether each feature is stored as bytes. If given, it is checked against the data.",
+    )
+    min_quantized_value: float = setting(kinds.NUMBER, -2.0, "The low end of the codes' range.")
+    max_quantized_value: float = setting(kinds.NUMBER, 2.0, "The high end of the codes' range.")
+    input_per_feature_l2_norm: bool = setting(
+        kinds.FLAG, False, "Gives each feature of each frame length 1."
+    )
+    dtype: str = setting(
+        kinds.choice("float32", "bfloat16", "uint8"),
+        "float32",
+        "The features' type: `float32`, `bfloat16`, or `uint8` for the codes themselves.",
+    )
+    concat_features: bool = setting(
+        kinds.FLAG,
+        True,
+        "If false, each feature comes under its own name, and not in `video_matrix`.",
+    )
+    label_field: str | None = setting(
+        kinds.NAME,
+        None,
+        "Another stored list of integers with `label` in its name, to use as the labels.",
+    )
+    num_classes: int = setting(
+        kinds.COUNT, 3862, "The count of all the dataset's classes, even with `classes`."
+    )
+    classes: Sequence[int | str] | PathLike | None = setting(
+        kinds.CLASSES,
+        None,
+        "The classes that become the columns of `labels`, in order: indices, names, or a table of "
+        "them.",
+    )
+    vocabulary: PathLike | Vocabulary | None = setting(
+        kinds.VOCABULARY,
+        None,
+        "A table of class names or a `Vocabulary`, for choosing classes by name.",
+    )
+    include_video_id: bool = setting(
+        kinds.FLAG, False, "Adds `video_ids` and, for segments and windows, `segment_start_times`."
+    )
+    include_video_labels: bool = setting(
+        kinds.FLAG, False, "Adds the video's own labels to its segments, as `video_labels`."
+    )
+    joins: Mapping[str, tuple[PathLike, PathLike]] | None = setting(
+        kinds.JOINS,
+        None,
+        "Adds your own per-video arrays, as `{key: (ids, values)}`: a file of ids, and a local "
+        "`.npy` file with a row for each.",
+    )
+
+    max_frames: int = setting(
+        kinds.COUNT, 300, "Videos are cut to this many frames, and padded to it.", "value"
+    )
+    num_sample_frames: int | None = setting(
+        kinds.COUNT, None, "Samples this many frames of each row instead of padding.", "value"
+    )
+    sample_random_frames: bool = setting(
+        kinds.FLAG,
+        True,
+        "If true, frames are drawn with replacement. If false, they are a run from a random start.",
+        "value",
+    )
+    segment_labels: bool = setting(kinds.FLAG, False, "Makes a row of each rated segment.", "value")
+    segment_size: int = setting(kinds.COUNT, 5, "The frames in a segment or window.", "value")
+    window_stride: int | None = setting(
+        kinds.COUNT,
+        None,
+        "Makes a row of every window, with starts this many frames apart.",
+        "value",
+    )
+    context_frames: int = setting(
+        kinds.whole(0), 0, "Extra frames on each side of a segment or window.", "value"
+    )
+
+    sample_ratio: float = setting(
+        kinds.NUMBER,
+        1.0,
+        "Keeps about this share of the videos. A smaller sample is part of a larger one.",
+        "value",
+    )
+    sample_seed: int = setting(kinds.SEED, 0, "The seed of that sample.", "value")
+    num_folds: int | None = setting(
+        kinds.COUNT, None, "Splits the videos into this many disjoint folds.", "value"
+    )
+    folds: Sequence[int] | None = setting(
+        kinds.many(kinds.whole(0)), None, "The folds to keep, counted from 0.", "resolved"
+    )
+    include_ids: Sequence[str | bytes] | PathLike | None = setting(
+        kinds.IDS,
+        None,
+        "Keeps only these videos: a list of ids, or a table, `.txt` or `.npy` file of them.",
+        "resolved",
+    )
+    exclude_ids: Sequence[str | bytes] | PathLike | None = setting(
+        kinds.IDS, None, "Leaves these videos out. It takes what `include_ids` takes.", "resolved"
+    )
+
+    num_workers: int | None = setting(
+        kinds.whole(1, 1024),
+        None,
+        "The cores that loading uses. The default is all that the process or its container has.",
+    )
+    worker_type: str = setting(
+        kinds.choice("thread", "process"),
+        "thread",
+        "Has no effect. Threads do all the work, since the compiled kernel releases the GIL.",
+    )
+    prefetch_bytes: int | None = setting(
+        kinds.whole(0, 2**62),
+        None,
+        "The most that prefetched batches may take on this host's devices. The default is about "
+        "1 GiB, but at least one batch.",
+    )
+    dequantize_on: str = setting(
+        kinds.choice("auto", "host", "device"),
+        "auto",
+        "Where the floats are made: `host` or `device`. `auto` is `device` on accelerators.",
+    )
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value, kind = getattr(self, field.name), field.metadata["kind"]
+            if value is None and field.default is None:
+                continue
+            try:
+                object.__setattr__(self, field.name, kind.clean(value))
+            except (ValueError, TypeError, KeyError, AttributeError, OverflowError):
+                raise DataError(f"{field.name} is {value!r:.200}. Give {kind.expected}.") from None
+        self._check_combinations()
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether rows are segments or windows, and not whole videos."""
+        return bool(self.segment_labels or self.window_stride)
+
+    def _check_combinations(self) -> None:
+        if self.min_quantized_value >= self.max_quantized_value:
+            raise DataError(
+                f"min_quantized_value is {self.min_quantized_value}. Give one below "
+                f"max_quantized_value, {self.max_quantized_value}."
+            )
+        if not 0 < self.sample_ratio <= 1:
+            raise DataError(f"sample_ratio is {self.sample_ratio}. Give a share in (0, 1].")
+        if (self.num_folds is None) != (self.folds is None):
+            raise DataError("num_folds and folds go together, as in num_folds=5, folds=[0, 1].")
+        if self.folds and self.num_folds and max(self.folds) >= self.num_folds:
+            raise DataError(
+                f"folds has {max(self.folds)}. Give folds from 0 to {self.num_folds - 1}."
+            )
+        if self.dtype == "uint8" and self.input_per_feature_l2_norm:
+            raise DataError(
+                "dtype is uint8, and codes cannot hold an L2 norm. Use float32 or bfloat16, or "
+                "unset input_per_feature_l2_norm and normalize in your own step."
+            )
+        for option in ("context_frames", "include_video_labels"):
+            if getattr(self, option) and not self.is_cut:
+                raise DataError(f"{option} needs segments. Set segment_labels or window_stride.")
+
+    @classmethod
+    def from_yaml(cls, path_or_preset: PathLike, **overrides: Any) -> Self:
+        """Reads a YAML file of fields, or a preset: frame, video, segment, video_2017, audioset."""
+        return cls._from_file(path_or_preset, yaml_files.read_settings(path_or_preset) | overrides)
+
+    @classmethod
+    def from_model_garden(cls, path: PathLike, split: str, **overrides: Any) -> Self:
+        """Reads the "train" or "validation" data of an experiment, with Model Garden's defaults."""
+        settings, is_training = yaml_files.read_model_garden(path, split)
+        defaults = {
+            "is_training": is_training,
+            "drop_remainder": is_training,
+            "num_sample_frames": 300,
+        }
+        return cls._from_file(path, defaults | settings | overrides)
+
+    @classmethod
+    def _from_file(cls, place: PathLike, settings: dict[str, Any]) -> Self:
+        try:
+            refuse_unknown(settings, [field.name for field in dataclasses.fields(cls)])
+            for name in ("input_path", "global_batch_size"):
+                if settings.get(name) is None:
+                    raise DataError(f"{name} is not set. Add it there, or pass {name}=...")
+            return cls(**settings)
+        except DataError as error:
+            raise DataError(f"In {place}: {error}") from None

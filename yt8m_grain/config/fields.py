@@ -1,0 +1,52 @@
+"""How a setting is declared: its type, its check, its help and its part in the fingerprint."""
+
+import dataclasses
+import functools
+import inspect
+import textwrap
+from collections.abc import Iterable
+from typing import Any, Literal, TypeVar
+
+from yt8m_grain.config.kinds import Kind
+from yt8m_grain.errors import DataError, nearest
+
+T = TypeVar("T")
+
+
+def setting(
+    kind: Kind,
+    default: object,
+    help: str,
+    fingerprint: Literal["value", "resolved"] | None = None,
+) -> Any:
+    """A dataclass field.
+
+    One that chooses rows or frames is in the state's fingerprint: by its value, or by what it
+    resolves to once the data is open.
+    """
+    metadata = {"kind": kind, "help": help, "fingerprint": fingerprint}
+    return dataclasses.field(default=default, metadata=metadata, hash=kind.hashable)
+
+
+def documented(cls: type[T]) -> type[T]:
+    """Adds each field's help to the docstring, and has an unknown keyword suggest the nearest."""
+    construct, fields = cls.__init__, dataclasses.fields(cls)  # type: ignore[arg-type]
+
+    @functools.wraps(construct)
+    def checked(self: T, *arguments: object, **settings: object) -> None:
+        refuse_unknown(settings, [field.name for field in fields])
+        construct(self, *arguments, **settings)
+
+    cls.__init__ = checked  # type: ignore[method-assign, assignment]
+    indents: Any = {"initial_indent": " " * 4, "subsequent_indent": " " * 8}
+    lines = [textwrap.fill(f"{f.name}: {f.metadata['help']}", 90, **indents) for f in fields]
+    cls.__doc__ = inspect.cleandoc(cls.__doc__ or "").replace("{fields}", "\n".join(lines).lstrip())
+    return cls
+
+
+def refuse_unknown(keys: Iterable[str], known: list[str]) -> None:
+    for key in keys:
+        if key not in known:
+            hint = " For a Model Garden experiment, use from_model_garden." if key == "task" else ""
+            advice = hint or nearest(key, known) or " Remove it: help(yt.DataConfig) lists them."
+            raise DataError(f"{key!r} is not a setting that yt8m-grain has.{advice}")

@@ -1,0 +1,96 @@
+"""Worker processes that need no `__main__` guard, pickle nothing and die with their parent.
+
+A worker is a fresh interpreter, not a fork, which would be unsafe once JAX or TensorFlow has run.
+"""
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from yt8m_grain.errors import DataError
+
+_ERRORS: dict[str, type[Exception]] = {"data": DataError, "os": OSError, "other": RuntimeError}
+
+
+@contextlib.contextmanager
+def _explaining_death() -> Iterator[None]:
+    try:
+        yield
+    except ConnectionError:
+        raise ConnectionError("a worker process died, perhaps for lack of memory") from None
+
+
+class Channel:
+    """Carries lines of JSON between a worker and its parent."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket, self._lines = connection, connection.makefile("rb")
+
+    def send(self, message: Mapping[str, Any]) -> None:
+        with _explaining_death():
+            self._socket.sendall(json.dumps(message).encode() + b"\n")
+
+    def receive(self) -> dict[str, Any]:
+        """The next message. If the other side failed, this raises its error."""
+        with _explaining_death():
+            if not (line := self._lines.readline()).endswith(b"\n"):
+                raise ConnectionError
+        message = json.loads(line)
+        if "error" in message:
+            raise _ERRORS[message["kind"]](message["error"])
+        return message
+
+
+class Worker(Channel):
+    """A process that runs `entry(channel)`, where `entry` is a module-level function."""
+
+    def __init__(self, entry: Callable[[Channel], None]) -> None:
+        ours, theirs = socket.socketpair()
+        super().__init__(ours)
+        code = (
+            f"from {__name__} import serve; from {entry.__module__} import {entry.__name__}; "
+            f"serve({entry.__name__}, {theirs.fileno()})"
+        )
+        environment = {"PYTHONPATH": os.pathsep.join(sys.path), "JAX_PLATFORMS": "cpu"}
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", code],
+                stdin=subprocess.PIPE,
+                pass_fds=[theirs.fileno()],
+                env=os.environ | environment,
+                # Ctrl-C and SIGTERM are for the parent, which may want to save first.
+                start_new_session=True,
+            )
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.communicate()
+        self._socket.close()
+        self._lines.close()
+
+
+def serve(entry: Callable[[Channel], None], descriptor: int) -> None:
+    """A worker's main function."""
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    channel = Channel(socket.socket(fileno=descriptor))
+    try:
+        entry(channel)
+    except Exception as error:
+        kind = next((k for k, cls in _ERRORS.items() if isinstance(error, cls)), "other")
+        text = traceback.format_exc() if kind == "other" else str(error)
+        try:
+            channel.send({"kind": kind, "error": text})
+        finally:
+            os._exit(1)
+
+
+def _exit_with_parent() -> None:
+    os.read(0, 1)  # The parent never writes to this pipe, and closes it by dying.
+    os._exit(0)

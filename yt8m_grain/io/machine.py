@@ -1,0 +1,42 @@
+"""The cores, memory and descriptors that this process may use, within its container's limits."""
+
+import contextlib
+import math
+import os
+import resource
+from collections.abc import Iterator
+from pathlib import Path
+
+_CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    quotas = [*_limits("cpu.max"), *_limits("cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    return min([cores or 1, *(math.ceil(quota / period) for quota, period in quotas)])
+
+
+def usable_memory() -> int:
+    """The most bytes that this process could hold."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    limits += [limit for (limit,) in (*_limits("memory.max"), *_limits("memory.limit_in_bytes"))]
+    return min(limit for limit in limits if limit > 0)
+
+
+def descriptor_limit() -> int:
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return limit if limit > 0 else 2**20
+
+
+def _limits(*names: str) -> Iterator[list[int]]:
+    """The numbers in these files, for each control group above this process that sets them."""
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        for folder in (Path(group), *Path(group).parents):
+            place = _CGROUPS / controllers / folder.relative_to("/")
+            # A group with no limit lacks the file, or has "max" or -1 in it.
+            with contextlib.suppress(OSError, ValueError):
+                words = " ".join((place / name).read_text() for name in names).split()
+                if int(words[0]) > 0:
+                    yield [int(word) for word in words]

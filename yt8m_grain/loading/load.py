@@ -1,0 +1,90 @@
+"""`load`: the pipeline, from a position in the stream to a batch on the devices."""
+
+import importlib
+from collections.abc import Iterable
+
+from jax.sharding import NamedSharding
+
+from yt8m_grain.config.data_config import DataConfig
+from yt8m_grain.errors import DataError
+from yt8m_grain.loading import selection, state
+from yt8m_grain.loading.chain import Chain
+from yt8m_grain.loading.pipeline import Pipeline
+from yt8m_grain.loading.placement import Placement
+from yt8m_grain.loading.stages import Stages
+from yt8m_grain.loading.stream import Positions, Stream
+from yt8m_grain.transforms import AddIds, Phase
+from yt8m_grain.transforms.user import GrainTransform, UserTransform
+
+
+def load(
+    config: DataConfig,
+    sharding: NamedSharding | None = None,
+    transforms: Iterable[GrainTransform] = (),
+) -> Pipeline:
+    """Makes the batches of a config.
+
+    Args:
+        config: What to load.
+        sharding: How each batch is split over the devices. Each host reads only the rows that its
+            own devices hold. With None, each batch is the whole global batch, in NumPy.
+        transforms: Grain `Map`s and `RandomMap`s. Each gets the host's rows in NumPy, with their
+            final values, unless it declares another `transforms.Phase`.
+
+    Returns:
+        A `grain.IterDataset` with `rows_per_epoch`, `classes` and `element_spec`. Its iterators
+        have `get_state`, `set_state`, `start_prefetch` and `close`. A batch is a dict with
+        `video_matrix` `[B, T, D]`, `labels` `[B, classes]` and `num_frames` `[B, 1]`, where `B`
+        is `global_batch_size`. Padding rows fill the last batch: see `real_rows`.
+
+    Example:
+        >>> config = yt.DataConfig("data/train", 8, is_training=True, num_sample_frames=30)
+        >>> batches = iter(yt.load(config, yt.data_parallel()))
+        >>> next(batches)["video_matrix"].shape
+        (8, 30, 1152)
+        >>> batches.get_state()["position"]
+        8
+    """
+    if not isinstance(sharding, NamedSharding | None):
+        raise DataError(f"sharding is {sharding!r}. Give a NamedSharding, such as data_parallel().")
+    # Here, and not in a thread: a child that was forked during the import would wait for it
+    # forever.
+    for module in ("store.kernel", "transforms.value_kernel"):
+        importlib.import_module(f"yt8m_grain.{module}")
+    added = [UserTransform(transform, place) for place, transform in enumerate(transforms)]
+    stages = Stages(config, selection.open_dataset(config))
+    choice = selection.choose_videos(config, stages.dataset)
+    order, rows = stages.rows(choice.videos)
+
+    values = [*stages.values(), *(t for t in added if t.phase is not Phase.PLAN)]
+    on_device = _computes_on_device(config, sharding, added)
+    placement = None
+    if sharding is not None:
+        placement = Placement(sharding, config.global_batch_size, values if on_device else [])
+    stream = Stream.of(config, rows.num_rows)
+    positions = Positions(stream, placement.rows if placement else None)
+    batch_bytes = stages.batch_bytes(positions.count)
+    chain = Chain(
+        positions,
+        [
+            order,  # Positions become rows of the epoch,
+            rows,  # and those become videos, segments or windows.
+            *stages.plan(choice.videos),  # Frame numbers, sparse labels and joins, from the index.
+            *(t for t in added if t.phase is Phase.PLAN),
+            *stages.read(),
+            *([] if on_device else values),
+        ],
+        identify=[order, rows, AddIds(stages.dataset)],
+        placement=placement,
+    )
+    fingerprint = state.fingerprint(stages, choice)
+    return Pipeline(config, chain, fingerprint, batch_bytes, stages.classes, bool(added))
+
+
+def _computes_on_device(
+    config: DataConfig, sharding: NamedSharding | None, added: list[UserTransform]
+) -> bool:
+    # A transform of the host phase is promised final values, so it keeps that work on the host.
+    if not sharding or config.dequantize_on == "host" or any(t.phase is Phase.HOST for t in added):
+        return False
+    return config.dequantize_on == "device" or sharding.mesh.devices.flat[0].platform != "cpu"

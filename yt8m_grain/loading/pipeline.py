@@ -1,0 +1,119 @@
+"""What `load` returns: a Grain `IterDataset` that decides how far to work ahead."""
+
+from typing import Any, NoReturn
+
+import grain
+import jax
+import numpy as np
+
+from yt8m_grain.config.data_config import DataConfig
+from yt8m_grain.errors import DataError
+from yt8m_grain.io import machine, threads
+from yt8m_grain.loading.chain import Chain, InTeam
+from yt8m_grain.loading.iterator import BatchIterator
+from yt8m_grain.loading.placement import NO_PROCESSES
+from yt8m_grain.loading.state import Fingerprint
+from yt8m_grain.transforms.plan import Batch
+
+# Past this many batches at once, more cores are better used by sharing a batch.
+_MAX_THREADS = 16
+# Batches that wait, beyond one for each thread. More would only smooth rare stalls.
+_READY = 2
+_USUAL_PREFETCH_BYTES = 2**30
+
+
+class Pipeline(grain.IterDataset[Batch]):
+    """The batches of one config. Each `iter()` starts at row 0, and does no work before `next`.
+
+    Attributes:
+        rows_per_epoch: The count of videos, segments or windows in one pass.
+        classes: The original class of each column of `labels`.
+    """
+
+    def __init__(
+        self,
+        config: DataConfig,
+        chain: Chain,
+        fingerprint: Fingerprint,
+        expected_bytes: int,
+        classes: list[int] | None,
+        has_user_transforms: bool,
+    ) -> None:
+        super().__init__()
+        self.stream, self.fingerprint = chain.positions.stream, fingerprint
+        self.rows_per_epoch = self.stream.rows_per_epoch
+        self.classes = np.array(classes) if classes else np.arange(config.num_classes)
+        self._config, self._chain, self._expected_bytes = config, chain, expected_bytes
+        self._has_user_transforms = has_user_transforms
+        self._spec: dict[str, jax.ShapeDtypeStruct] | None = None
+
+    def __iter__(self) -> BatchIterator:
+        return BatchIterator(self)
+
+    def prefetching(self, position: int) -> tuple[grain.DatasetIterator[Batch], threads.Team]:
+        """Grain's iterator over the batches from `position` on, and the team that makes them."""
+        cores = self._config.num_workers or machine.usable_cores()
+        depth, team = min(cores, _MAX_THREADS) + _READY, threads.Team(cores)
+        if self._config.prefetch_bytes is None:
+            depth = min(depth, max(1, _USUAL_PREFETCH_BYTES // self._expected_bytes))
+        else:
+            depth = (
+                0 if self.needs_size else min(depth, self._config.prefetch_bytes // self._bytes())
+            )
+        batches = InTeam(self._chain.over(self.stream.steps(position)), team, depth)
+        options = grain.ReadOptions(min(cores, _MAX_THREADS, depth), depth)
+        return iter(batches.to_iter_dataset(options)), team
+
+    @property
+    def needs_size(self) -> bool:
+        """Whether `prefetch_bytes` cannot be kept until a batch has shown its size."""
+        return self._config.prefetch_bytes is not None and self._spec is None
+
+    def measure(self, batch: Batch | None = None) -> dict[str, jax.ShapeDtypeStruct]:
+        """Notes the shapes of a batch. Without one, it makes one for that."""
+        if batch is None:
+            # A batch of padding reads no record, but a user's transform may not expect it.
+            first = 0 if self._has_user_transforms else self.stream.length
+            batch = InTeam(self._chain.over(range(first, first + 1)), threads.Team(1), 0)[0]
+        self._spec = spec = jax.tree.map(_spec, batch)
+        return spec
+
+    def _bytes(self) -> int:
+        """What one batch takes on this host's devices, with the codes that it is made from."""
+        placement = self._chain.placement
+        made = sum(map(_local_bytes, jax.tree.leaves(self._spec)))
+        return max(1, made + (placement.staged_bytes if placement else 0))
+
+    @property
+    def element_spec(self) -> dict[str, jax.ShapeDtypeStruct]:
+        """The shape, type and sharding of each key. With `transforms`, this reads one batch."""
+        return self._spec or self.measure()
+
+    @property
+    def _element_spec(self) -> Any:
+        return self.element_spec
+
+    def mp_prefetch(self, options: Any = None, *arguments: Any, **more: Any) -> Any:
+        """Not supported with several workers: set `num_workers` in the config."""
+        if options is None or options.num_workers > 1:
+            raise DataError(NO_PROCESSES)
+        return super().mp_prefetch(options, *arguments, **more)
+
+    def set_slice(self, *_: object, **__: object) -> NoReturn:
+        """Not supported: pass a `sharding` to `load`."""
+        raise DataError(NO_PROCESSES)
+
+    def __str__(self) -> str:
+        return f"yt8m_grain.load({self._config.input_path!r})"
+
+
+def _spec(value: Any) -> jax.ShapeDtypeStruct:
+    array = value if isinstance(value, jax.Array) else np.asarray(value)
+    return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=getattr(array, "sharding", None))
+
+
+def _local_bytes(spec: jax.ShapeDtypeStruct) -> int:
+    if spec.sharding is None:
+        return spec.size * spec.dtype.itemsize
+    share = int(np.prod(spec.sharding.shard_shape(spec.shape)))
+    return share * spec.dtype.itemsize * len(spec.sharding.addressable_devices)

@@ -1,0 +1,123 @@
+"""This host's rows of a global batch, and how they get onto its devices."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+
+from yt8m_grain.errors import DataError
+from yt8m_grain.loading import stages
+from yt8m_grain.transforms.plan import ID_KEYS, Batch, Transform
+
+NO_PROCESSES = (
+    "Grain's worker processes cannot slice or share the batches of `load`, which already uses "
+    "every core. Set num_workers in the config, pass your own work in `transforms`, and pass a "
+    "`sharding` to split the batches over hosts."
+)
+
+
+def data_parallel() -> NamedSharding:
+    """Returns the sharding that splits the batch over all devices, on the mesh axis "data"."""
+    return NamedSharding(Mesh(np.array(jax.devices()), ("data",)), PartitionSpec("data"))
+
+
+def _ways(mesh: Any, axes: Any) -> int:
+    """Into how many parts an entry of a PartitionSpec splits its dimension."""
+    names = () if axes is None else axes if isinstance(axes, tuple) else (axes,)
+    return math.prod(mesh.shape[name] for name in names)
+
+
+def by_rows(sharding: NamedSharding) -> NamedSharding:
+    """`sharding`, for the batch axis alone."""
+    return sharding.update(spec=PartitionSpec(*sharding.spec[:1]))
+
+
+class Placement(Transform):
+    """Places batches under `sharding`, after running `on_device` on each device's rows."""
+
+    def __init__(
+        self, sharding: NamedSharding, batch_size: int, on_device: Sequence[stages.Stage]
+    ) -> None:
+        ways = _ways(sharding.mesh, sharding.spec[0] if sharding.spec else None)
+        if batch_size % ways:
+            larger = -(-batch_size // ways) * ways
+            raise DataError(
+                f"global_batch_size is {batch_size}, which does not divide over the {ways} devices "
+                f"that split the batch. Use a multiple of {ways}, such as {larger}."
+            )
+        self._sharding, self._batch_size = sharding, batch_size
+        held = by_rows(sharding).addressable_devices_indices_map((batch_size,))
+        starts = {device: index[0].start or 0 for device, index in held.items() if index}
+        distinct, share = sorted(set(starts.values())), batch_size // ways
+        self.rows = (np.array(distinct)[:, None] + np.arange(share)).ravel()
+        self._local_rows = {
+            device: slice(distinct.index(start) * share, (distinct.index(start) + 1) * share)
+            for device, start in starts.items()
+        }
+        # The jitted stages and slicing run in the devices' own memory, whatever memory the batch
+        # ends up in.
+        kind = None if on_device or any(sharding.spec[1:]) else sharding.memory_kind
+        self._targets = [SingleDeviceSharding(device, memory_kind=kind) for device in starts]
+        self.staged_bytes = 0  # What the jitted stages were last given.
+        # One program per device, not one for the mesh: prefetching threads launch programs in any
+        # order, and hosts must launch those that span them in the same order.
+        self._compute: Callable[[Batch], Batch] | None = None
+        if on_device:
+            self._compute = jax.jit(functools.partial(stages.run, tuple(on_device)))
+
+    def __reduce__(self) -> NoReturn:
+        raise DataError(NO_PROCESSES)
+
+    def map(self, batch: Batch) -> Batch:
+        """`batch` holds `self.rows`. Ids and strings stay on the host, and the rest is placed."""
+        ids = {key: batch[key] for key in ID_KEYS if key in batch}
+        rest = {key: value for key, value in batch.items() if key not in ids}
+        for path, leaf in jax.tree.flatten_with_path(rest)[0]:
+            if np.shape(leaf)[:1] != self.rows.shape:
+                raise DataError(
+                    f"batch{jax.tree_util.keystr(path)} has shape {np.shape(leaf)}, but this host "
+                    f"has {len(self.rows)} rows. A transform must keep the batch axis."
+                )
+        strings = {
+            k: v for k, v in rest.items() if getattr(v, "dtype", np.dtype(int)).kind in "OSU"
+        }
+        arrays = {key: value for key, value in rest.items() if key not in strings}
+        shares = [_rows_of(arrays, rows) for rows in self._local_rows.values()]
+        # These transfers are what the user asked for, whatever guard is set against others.
+        with jax.transfer_guard("allow"):
+            shares = jax.device_put(shares, self._targets)
+            if self._compute:
+                self.staged_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(shares))
+                shares = list(map(self._compute, shares))
+            return {**jax.tree.map(self._assemble, *shares), **strings, **ids}
+
+    def _assemble(self, *shares: jax.Array) -> jax.Array:
+        shape, kind = (self._batch_size, *shares[0].shape[1:]), self._sharding.memory_kind
+        sharding, parts = self._fitted(shape), list(shares)
+        if any(sharding.spec[1:]):
+            held = sharding.addressable_devices_indices_map(shape)
+            parts = [part[:, *held[device][1:]] for part, device in zip(parts, self._local_rows)]  # type: ignore[index]
+        if parts[0].sharding.memory_kind != kind:
+            parts = jax.device_put(
+                parts, [part.sharding.with_memory_kind(str(kind)) for part in parts]
+            )
+        return jax.make_array_from_single_device_arrays(shape, sharding, parts)
+
+    def _fitted(self, shape: tuple[int, ...]) -> NamedSharding:
+        """The sharding, less the axes that this array lacks or that do not divide it."""
+        spec = tuple(self._sharding.spec)
+        fitted = tuple(
+            None if size % _ways(self._sharding.mesh, axes) else axes
+            for axes, size in zip(spec, shape)
+        )
+        return (
+            self._sharding if fitted == spec else self._sharding.update(spec=PartitionSpec(*fitted))
+        )
+
+
+def _rows_of(arrays: Batch, rows: slice) -> Batch:
+    return jax.tree.map(lambda array: array[rows], arrays)

@@ -1,0 +1,202 @@
+"""The list of stages that a config asks for. An option adds, omits or parameterises a stage."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeAlias
+
+import grain
+import numpy as np
+
+from yt8m_grain import transforms as t
+from yt8m_grain.config.data_config import DataConfig
+from yt8m_grain.errors import DataError
+from yt8m_grain.io import machine
+from yt8m_grain.loading import selection
+from yt8m_grain.store.dataset import Dataset
+from yt8m_grain.store.features import Feature, choose_features
+from yt8m_grain.transforms.joins import Join
+from yt8m_grain.transforms.plan import PLAN, STANDARD_KEYS
+
+Stage: TypeAlias = grain.transforms.Map
+_MAX_COLUMNS = 2**24
+_DEFAULT_RANGE = DataConfig.min_quantized_value, DataConfig.max_quantized_value
+
+
+def run(stages: Iterable[Stage], element: Any) -> Any:
+    for stage in stages:
+        element = stage.map(element)
+    return element
+
+
+class Stages:
+    """Builds each part of the list, and refuses what the manifest and index show to be wrong."""
+
+    def __init__(self, config: DataConfig, dataset: Dataset) -> None:
+        self.config, self.dataset = config, dataset
+        self.features = choose_features(dataset, config.feature_names, config.feature_dtypes)
+        selection.check_feature_settings(config, dataset, self.features)
+        self.classes = selection.choose_classes(config)
+        self._check_keys()
+
+    @property
+    def names(self) -> list[str]:
+        return [feature.name for feature in self.features]
+
+    @property
+    def shuffle(self) -> bool:
+        return self.config.is_training if self.config.shuffle is None else self.config.shuffle
+
+    def rows(self, videos: np.ndarray | None) -> tuple[t.OrderRows, t.WholeVideos]:
+        """Positions to rows of the epoch, and those to videos, segments or windows."""
+        config, dataset = self.config, self.dataset
+        # With labels only, windows are still those that the usual features would have.
+        names = self.names if self.names or not config.window_stride else None
+        shared: dict[str, Any] = {
+            "feature_names": names,
+            "max_frames": config.max_frames,
+            "videos": videos,
+        }
+        if config.window_stride and not any(f.has_frames for f in choose_features(dataset, names)):
+            raise DataError(f"window_stride needs frames, and {self.names} have none. Unset it.")
+        if config.segment_labels and not (dataset.num_segments or config.window_stride):
+            raise DataError(
+                f"segment_labels is set, but {dataset.path} has no rated segments. Unset it, or "
+                "use window_stride to cut unrated videos into windows."
+            )
+        rows = t.WholeVideos(dataset, **shared)
+        if config.is_cut:
+            rows = t.ExplodeSegments(
+                dataset,
+                **shared,
+                segment_size=config.segment_size,
+                window_stride=config.window_stride,
+                context_frames=config.context_frames,
+            )
+        if not rows.num_rows:
+            raise DataError(
+                f"No rows of {dataset.path} are left. Widen sample_ratio, folds, include_ids or "
+                "exclude_ids."
+            )
+        return t.OrderRows(rows.num_rows, self.shuffle, config.seed), rows
+
+    def plan(self, videos: np.ndarray | None) -> Iterator[Stage]:
+        """What the index adds to each row: frame numbers, sparse labels and joined arrays."""
+        config, dataset = self.config, self.dataset
+        if config.include_video_id:
+            yield t.AddIds(dataset)
+        if config.num_sample_frames and self._has_frames:
+            yield t.SampleFrames(self._length, config.sample_random_frames)
+        else:
+            yield t.PadFrames(self._length)
+        for key in self._label_keys:
+            ratings = config.segment_labels and key == "labels"
+            storage = dataset.storage
+            lists = storage.index.ratings if ratings else storage.labels(config.label_field)
+            selection.check_labels(dataset, lists.values, config.num_classes)
+            yield t.AddLabels(dataset, ratings, self.classes, config.label_field, key)
+        for key, (ids, values) in (config.joins or {}).items():
+            yield Join(dataset, key, selection.read_ids(ids), selection.load_array(values), videos)
+
+    def read(self) -> Iterator[Stage]:
+        """The stages that must run on the host: they make what is sent to an accelerator."""
+        if self.features:
+            yield t.ReadFrames(
+                self.dataset, self.names, self.config.feature_dtypes, self._concatenates_first
+            )
+        if self._concatenates_first:
+            yield t.ConcatFeatures([feature.name for feature in self._numeric])
+
+    def values(self) -> Iterator[Stage]:
+        """The stages that run in NumPy or, jitted, on an accelerator."""
+        config, normalize = self.config, self.config.input_per_feature_l2_norm
+        # Features with the same type and range are concatenated before dequantizing; others after.
+        groups = (
+            {"video_matrix": self._numeric}
+            if self._concatenates_first
+            else {f.name: [f] for f in self._numeric}
+        )
+        for key, features in groups.items():
+            if config.dtype == "uint8":
+                self._check_codes(features[0])
+                continue
+            low, high = self._range(features[0])
+            yield t.Dequantize(low, high, "float32" if normalize else config.dtype, key)
+            if normalize:
+                yield t.L2Normalize(tuple(f.width for f in features), config.dtype, key)
+        if config.concat_features and self._numeric and not self._concatenates_first:
+            yield t.ConcatFeatures(list(groups))
+        for key in self._label_keys:
+            yield t.MultiHot(self._num_columns, key)
+
+    def batch_bytes(self, rows: int) -> int:
+        """About what this host's share of a batch takes. Refuses one that it could never hold."""
+        if self._num_columns > _MAX_COLUMNS:
+            raise DataError(
+                f"num_classes is {self._num_columns}, over the limit of {_MAX_COLUMNS} dense label "
+                "columns. Give the real count of classes, or choose some with `classes`."
+            )
+        value_bytes = {"float32": 4, "bfloat16": 2, "uint8": 1}[self.config.dtype]
+        frame_bytes = 8 + value_bytes * sum(feature.width for feature in self.features)
+        size = rows * (self._length * frame_bytes + 4 * self._num_columns)
+        if size > (memory := machine.usable_memory()):
+            raise DataError(
+                f"This host's {rows} rows of {self._length} frames and {self._num_columns} classes "
+                f"would take {size / 1e9:.1f} GB, and this process may have {memory / 1e9:.1f}. "
+                "Lower global_batch_size, max_frames or num_classes."
+            )
+        return size
+
+    @property
+    def _has_frames(self) -> bool:
+        if not self.features:
+            return bool(self.config.window_stride)
+        return any(feature.has_frames for feature in self.features)
+
+    @property
+    def _length(self) -> int:
+        """`T`, the frames of every row."""
+        config = self.config
+        widened = config.segment_size + 2 * config.context_frames
+        padded = widened if config.is_cut else config.max_frames
+        return (config.num_sample_frames or padded) if self._has_frames else 1
+
+    @property
+    def _num_columns(self) -> int:
+        return len(self.classes) if self.classes else self.config.num_classes
+
+    @property
+    def _numeric(self) -> list[Feature]:
+        return [feature for feature in self.features if not feature.is_string]
+
+    @property
+    def _concatenates_first(self) -> bool:
+        treatments = {(feature.dtype, self._range(feature)) for feature in self._numeric}
+        return self.config.concat_features and len(treatments) == 1
+
+    @property
+    def _label_keys(self) -> list[str]:
+        return ["labels", "video_labels"] if self.config.include_video_labels else ["labels"]
+
+    def _range(self, feature: Feature) -> tuple[float, float]:
+        asked = self.config.min_quantized_value, self.config.max_quantized_value
+        if not isinstance(feature.quantized, tuple):
+            return asked
+        if asked not in (_DEFAULT_RANGE, feature.quantized):
+            raise DataError(
+                f"{feature.name!r} was written in the range {feature.quantized}, not {asked}. "
+                "Leave min_quantized_value and max_quantized_value out."
+            )
+        return feature.quantized
+
+    def _check_codes(self, feature: Feature) -> None:
+        if feature.dtype != np.uint8:
+            raise DataError(
+                f"dtype is uint8, but {feature.name!r} of {self.dataset.path} holds "
+                f"{feature.dtype}, not codes. Use float32 or bfloat16."
+            )
+
+    def _check_keys(self) -> None:
+        taken = {*STANDARD_KEYS, PLAN} - {"video_matrix"}
+        for name in [*self.names, *(self.config.joins or ())]:
+            if name in taken or (name == "video_matrix" and self.names != [name]):
+                raise DataError(f"{name!r} is already a key of the batch. Give it another name.")
+            taken.add(name)

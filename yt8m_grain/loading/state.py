@@ -1,0 +1,75 @@
+"""An iterator's state: a count of rows, and a fingerprint of what decides their order."""
+
+import dataclasses
+from typing import Any
+
+import xxhash
+
+from yt8m_grain.config.data_config import DataConfig
+from yt8m_grain.errors import DataError
+from yt8m_grain.loading.selection import VideoChoice
+from yt8m_grain.loading.stages import Stages
+from yt8m_grain.loading.stream import ENDLESS
+
+VERSION = 1
+Fingerprint = dict[str, str | int | float]
+
+
+def fingerprint(stages: Stages, choice: VideoChoice) -> Fingerprint:
+    """Defaults are left out, so that a field added later leaves old states valid."""
+    config = stages.config
+    entries: Fingerprint = {"data": stages.dataset.storage.fingerprint}
+    for field in dataclasses.fields(config):
+        if (
+            field.metadata["fingerprint"] == "value"
+            and getattr(config, field.name) != field.default
+        ):
+            entries[field.name] = getattr(config, field.name)
+    if stages.shuffle:
+        entries["shuffle"] = True
+    if config.folds:
+        entries["folds"] = ",".join(map(str, sorted(set(config.folds))))
+    # Features choose frames too: a video is as long as the shortest of them.
+    if set(stages.names) != set(stages.dataset.schema.default_features()):
+        entries["feature_names"] = ",".join(sorted(stages.names))
+    return entries | {
+        name: xxhash.xxh3_128_hexdigest(a.data) for name, a in choice.id_hashes.items()
+    }
+
+
+def make(position: int, ours: Fingerprint) -> dict[str, Any]:
+    return {"version": VERSION, "position": position, "fingerprint": dict(ours)}
+
+
+def position_of(state: Any, ours: Fingerprint) -> int:
+    """The position in a state, which must be of the stream with this fingerprint."""
+    malformed = DataError(f"{state!r:.200} is not an iterator state. Pass what get_state() gave.")
+    try:
+        version = int(state["version"])
+        if version <= VERSION:
+            position, theirs = int(state["position"]), dict(state["fingerprint"])
+            if position != state["position"] or not 0 <= position < ENDLESS:
+                raise malformed
+    except (KeyError, TypeError, ValueError, IndexError, OverflowError):
+        raise malformed from None
+    if version > VERSION:
+        raise DataError(
+            f"The state has format version {version}, not {VERSION}. Upgrade yt8m-grain."
+        )
+    differences = [
+        "the data in input_path is not the same"
+        if name == "data"
+        else f"{name} was {_shown(theirs, name)} and is now {_shown(ours, name)}"
+        for name in sorted(theirs.keys() | ours.keys())
+        if theirs.get(name) != ours.get(name)
+    ]
+    if differences:
+        raise DataError(
+            f"The state is of another stream: {'; '.join(differences)}. Restore those settings, "
+            "or start from row 0 without the state."
+        )
+    return position
+
+
+def _shown(entries: Fingerprint, name: str) -> str:
+    return repr(entries.get(name, False if name == "shuffle" else getattr(DataConfig, name, None)))

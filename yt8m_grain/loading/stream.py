@@ -1,0 +1,60 @@
+"""The positions of the stream, and which of them each step and each host takes."""
+
+import dataclasses
+
+import numpy as np
+from jaxtyping import Int64
+
+from yt8m_grain.config.data_config import DataConfig
+from yt8m_grain.errors import DataError
+from yt8m_grain.transforms.plan import Transform
+
+ENDLESS = 2**62
+
+
+@dataclasses.dataclass(frozen=True)
+class Stream:
+    """The positions that a config's batches cover."""
+
+    rows_per_epoch: int
+    length: int
+    batch_size: int
+    drop_remainder: bool
+
+    @classmethod
+    def of(cls, config: DataConfig, rows_per_epoch: int) -> "Stream":
+        endless = config.is_training and config.num_epochs is None
+        length = ENDLESS if endless else rows_per_epoch * (config.num_epochs or 1)
+        if config.drop_remainder and length < config.global_batch_size:
+            raise DataError(
+                f"There are {length} rows, so drop_remainder leaves no batch of "
+                f"{config.global_batch_size}. Unset it, or lower global_batch_size."
+            )
+        return cls(rows_per_epoch, length, config.global_batch_size, config.drop_remainder)
+
+    def steps(self, position: int) -> range:
+        """The first position of every batch from `position` on."""
+        stop = self.length - (self.batch_size - 1 if self.drop_remainder else 0)
+        return range(position, stop, self.batch_size)
+
+    def batch(self, first: int) -> Int64[np.ndarray, " B"]:
+        """The position of each row of the global batch, or -1 for a padding row."""
+        positions = first + np.arange(self.batch_size)
+        positions[positions >= self.length] = -1
+        return positions
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Positions(Transform):
+    """Turns a step's first position into the positions of this host's `rows` of the batch."""
+
+    stream: Stream
+    rows: Int64[np.ndarray, " rows"] | None
+
+    @property
+    def count(self) -> int:
+        return self.stream.batch_size if self.rows is None else len(self.rows)
+
+    def map(self, first: int) -> Int64[np.ndarray, " rows"]:
+        positions = self.stream.batch(first)
+        return positions if self.rows is None else positions[self.rows]

@@ -1,1 +1,0 @@
-"""TFRecords in, examples out. The only code that imports TensorFlow."""

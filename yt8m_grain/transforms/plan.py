@@ -1,0 +1,94 @@
+"""The element that transforms pass along: one host's share of one step, as a dict of arrays.
+
+Until the last stage, the dict also holds the batch's `Plan`.
+"""
+
+import contextvars
+import dataclasses
+import enum
+from typing import Any, ClassVar, NamedTuple
+
+import grain
+import numpy as np
+from jaxtyping import Int64, UInt64
+
+from yt8m_grain.errors import DataError
+
+# The values are NumPy or JAX arrays, or whatever a user's transform adds.
+Batch = dict[str, Any]
+
+PLAN = "_plan"
+# These cover the whole global batch and stay on the host.
+ID_KEYS = ("video_ids", "segment_start_times")
+STANDARD_KEYS = ("video_matrix", "labels", "num_frames", "label_weights", "video_labels", *ID_KEYS)
+
+
+class Plan(NamedTuple):
+    """What each row will be, decided from the index before anything is read.
+
+    Each planning transform fills in some fields. On a padding row, every number is -1.
+    """
+
+    positions: Int64[np.ndarray, " B"]  # The place in the stream.
+    seeds: UInt64[np.ndarray, " B"]  # The key of the row's random draws.
+    rows: Int64[np.ndarray, " B"]  # The row of the epoch.
+    videos: Int64[np.ndarray, " B"] = np.zeros(0, np.int64)
+    # Where the segment or window starts, and which rated segment it is. None for whole videos.
+    starts: Int64[np.ndarray, " B"] | None = None
+    segments: Int64[np.ndarray, " B"] | None = None
+    # The start less the context, so it can be negative.
+    first_frames: Int64[np.ndarray, " B"] = np.zeros(0, np.int64)
+    frames: Int64[np.ndarray, "B T"] | None = None  # The frames to read, then -1 for padding.
+
+
+# The plan of the batch that a user's transform is working on, in case it calls one of ours.
+hidden_plan: contextvars.ContextVar[Plan | None] = contextvars.ContextVar("plan", default=None)
+
+
+def plan_of(batch: Batch) -> Plan:
+    if plan := batch.get(PLAN) or hidden_plan.get():
+        return plan
+    raise DataError(
+        "This transform needs the batch's plan. Pass it to load in `transforms`, or chain it "
+        "between OrderRows and DropPlan."
+    )
+
+
+def without_plan(batch: Batch) -> Batch:
+    return {key: value for key, value in batch.items() if key != PLAN}
+
+
+class Phase(enum.Enum):
+    """Where `load` runs a transform. A transform says so in its attribute `phase`.
+
+    Attributes:
+        ROWS: It decides which rows there are. Only the config can ask for that.
+        PLAN: It runs before anything is read, and sees `num_frames` but no features.
+        HOST: It gets the final values in NumPy. This is the phase of one that says nothing.
+        HOST_OR_DEVICE: It gets the final values, and treats each row by itself in a way that JAX
+            can trace. On an accelerator, `load` jits it, so floats never pass through the host.
+    """
+
+    ROWS = "rows"
+    PLAN = "plan"
+    HOST = "host"
+    HOST_OR_DEVICE = "host or device"
+
+
+class Transform(grain.transforms.Map):
+    """A transform of ours."""
+
+    phase: ClassVar[Phase]
+
+    def __str__(self) -> str:
+        return type(self).__name__  # Grain names the node after this.
+
+
+@dataclasses.dataclass(frozen=True)
+class DropPlan(Transform):
+    """The last stage of a chain: removes the plan, and leaves what the model is to see."""
+
+    phase = Phase.HOST
+
+    def map(self, batch: Batch) -> Batch:
+        return without_plan(batch)
