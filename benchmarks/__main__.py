@@ -8,10 +8,13 @@ from benchmarks.timing import CORES
 
 SECTIONS = {
     "race": loading.against_peers,
-    "workers": loading.by_workers,
+    "large": loading.large_batches,
+    "compile": loading.compilation,
+    "choosing": loading.choosing_rows,
     "conversion": conversion.against_parsing,
     "tools": tools.windows_statistics_and_metrics,
-    "storage": storage.cold_cache_and_bucket,
+    "cold": storage.cold_page_cache,
+    "bucket": storage.from_a_bucket,
     "scale": scale.growth,
 }
 

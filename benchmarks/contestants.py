@@ -56,8 +56,8 @@ def tfdata(paths: list[str], **workload: Any) -> Iterator[int]:
     )
 
 
-def stock_grain(**settings: Any) -> Iterator[int]:
-    """Grain's own source and shuffle on our shards, a record at a time, with its defaults."""
+def stock_grain(threads: int, **settings: Any) -> Iterator[int]:
+    """Grain's own source and shuffle on our shards, a record at a time."""
     os.environ["EPATH_USE_TF"] = "0"
     import grain
     import jax
@@ -96,31 +96,36 @@ def stock_grain(**settings: Any) -> Iterator[int]:
 
     source = grain.sources.ArrayRecordDataSource(dataset.shard_paths)
     videos = grain.MapDataset.source(source).seed(0).shuffle().repeat().random_map(rows)
-    flat = itertools.chain.from_iterable(videos.to_iter_dataset())
+    options = grain.ReadOptions(threads, 500 if threads else 0)
+    flat = itertools.chain.from_iterable(videos.to_iter_dataset(options))
     groups = iter(lambda: list(itertools.islice(flat, config.global_batch_size)), None)
     return _delivered(jax.device_put(jax.tree.map(lambda *r: np.stack(r), *g)) for g in groups)
 
 
 def limit(**settings: Any) -> Iterator[int]:
-    """Reads a batch's records and writes its output bytes once. One of these runs on each core."""
+    """Reads a batch's records and writes its output bytes once. One of these runs on each core.
+
+    It checks nothing and computes nothing, so no loader that reads whole records can be much
+    faster.
+    """
     import yt8m_grain as yt
     from yt8m_grain.store import riegeli
 
     config = yt.DataConfig(**settings)
-    dataset, rows = yt.Dataset(config.input_path), config.global_batch_size
+    storage, rows = yt.Dataset(config.input_path).storage, config.global_batch_size
     table = "segment" if config.segment_labels else "video"
-    shards = dataset._manifests[0].shards[table]
-    opened = [os.open(f"{dataset.path}/{shard.name}", os.O_RDONLY) for shard in shards]
-    descriptors = np.repeat(opened, [shard.records for shard in shards]).tolist()
-    offsets, sizes = (dataset._index.take(f"{table}/{c}", slice(None)) for c in ("offset", "size"))
-    buffer = memoryview(bytearray(int(sizes.max())))
-    reads = [(d, offset, buffer[:n]) for d, offset, n in zip(descriptors, offsets.tolist(), sizes)]
+    shards = storage.shards(table)
+    opened = [os.open(shard.path, os.O_RDONLY) for shard in shards]
+    descriptors = np.repeat(opened, [shard.file.records for shard in shards]).tolist()
+    starts, stops = riegeli.byte_range(*storage.index.records(table, slice(None)))
+    buffer = memoryview(bytearray(int((stops - starts).max())))
+    reads = [(d, [buffer[: b - a]], a) for d, a, b in zip(descriptors, starts.tolist(), stops)]
     reads = [reads[number] for number in np.random.default_rng().permutation(len(reads))]
     spec = yt.load(config).element_spec
     output = np.ones(sum(array.size * array.dtype.itemsize for array in spec.values()), np.uint8)
     upcoming = itertools.cycle(reads)
     while True:
         for read in itertools.islice(upcoming, rows):
-            riegeli.read_into(*read)
+            os.preadv(*read)
         output.fill(0)
         yield rows

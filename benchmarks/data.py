@@ -35,6 +35,24 @@ def converted(level: str) -> str:
     return f"{FOLDER}/{level}"
 
 
+def many_segments() -> str:
+    """Over 1 GB of segment records. The videos are short, since only the segments are read."""
+    folder = f"{FOLDER}/many-segments"
+    if not os.path.exists(f"{folder}/manifest.json"):
+        source, starts = yt.Dataset(converted("segment")), np.arange(0, 25, 5)
+        ratings = {"segment_start_times": starts, "segment_scores": np.ones(5, np.float32)}
+        clips = (
+            {"id": f"{n}-{first}", "labels": video["labels"], "segment_labels": starts + first}
+            | {name: video[name][first : first + 25] for name in ("rgb", "audio")}
+            | ratings
+            for n, video in enumerate(source)
+            for first in range(0, 90, 10)
+        )
+        yt.write(clips, folder, shard_bytes=2**26)
+    warm(folder)
+    return folder
+
+
 def warm(folder: str) -> None:
     """Brings the files into the page cache."""
     for entry in os.scandir(folder):

@@ -5,14 +5,14 @@ import threading
 import time
 from typing import Any
 
-import jax
 import psutil
 
 import yt8m_grain as yt
 from benchmarks import data, report
-from benchmarks.timing import ROUNDS, family, in_fresh_process, peak_megabytes
+from benchmarks.timing import ROUNDS, in_fresh_process, peak_megabytes
 
 _SIZES = 65_000, 650_000, 5_000_000
+_WEIGHTS = {}, {"class_balance": 1}
 
 
 def _load(path: str, batch: int = 1024, **settings: Any) -> Any:
@@ -29,10 +29,10 @@ def _resume(batches: Any, position: int) -> float:
     return seconds
 
 
-def costs(path: str) -> dict[str, float]:
-    jax.device_put(0)
+def costs(path: str, options: dict[str, Any] | None = None) -> dict[str, float]:
+    next(iter(_load(data.narrow(2000), 8)))  # This loads the compiled kernel.
     imported, started = peak_megabytes(), time.perf_counter()
-    batches = _load(path)
+    batches = _load(path, **options or {})
     running = iter(batches)
     next(running)
     found = {"First batch, ms": (time.perf_counter() - started) * 1000}
@@ -48,14 +48,6 @@ def costs(path: str) -> dict[str, float]:
         times = [_resume(batches, position) for _ in range(5)]
         found[f"Resume at row {name}, ms"] = statistics.median(times) * 1000
     return found
-
-
-def private_to_a_worker(path: str) -> float:
-    """The MB that a worker process does not share."""
-    running = iter(_load(path, worker_type="process", num_workers=2))
-    for _ in range(500):
-        next(running)
-    return max(child.memory_full_info().uss for child in family()[1:]) / 1e6
 
 
 def long_run(path: str) -> list[tuple[int, float, int, int]]:
@@ -75,8 +67,10 @@ def growth() -> None:
     for name in rounds[0][0]:
         medians = [statistics.median(found[name] for found in size) for size in zip(*rounds)]
         report.row([name, *medians, medians[1] / medians[0]])
-    workers = [in_fresh_process(private_to_a_worker, path) for path in paths]
-    report.row(["A worker process's own memory, MB", *workers, workers[1] / workers[0]])
+    weighted = [[in_fresh_process(costs, paths[-1], o) for o in _WEIGHTS] for _ in range(ROUNDS)]
+    report.heading(f"Weights, with {sizes[-1]}", "Cost", "None", "class_balance")
+    for name in weighted[0][0]:
+        report.row([name, *(statistics.median(found[name] for found in o) for o in zip(*weighted))])
     report.heading("A long run", "Step", "Memory, MB", "Threads", "Descriptors")
     for sample in in_fresh_process(long_run, paths[1]):
         report.row(sample)

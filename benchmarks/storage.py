@@ -1,21 +1,24 @@
 """Reading that the page cache does not serve: a cold disk, and a bucket with latency."""
 
+import importlib
 import itertools
 import os
+import tempfile
 import time
 from typing import Any
 
 import yt8m_grain as yt
-from benchmarks import contestants, data, report
+from benchmarks import bucket, contestants, data, report
 from benchmarks.loading import WORKLOADS
 from benchmarks.timing import Entry, in_fresh_process, race
-from tests import emulator
+from yt8m_grain.store import cache
 
-_LATENCY = 0.03
+# The workloads that also run without a cache, and whether they are then shuffled.
+_UNCACHED = {"video level": False, "30 sampled frames": True}
 
 
 def cold_rate(contestant: str, settings: dict[str, Any], folder: str, steps: int) -> float:
-    """Rows a second over the first steps, in which no record comes twice."""
+    """Rows per second over the first steps, in which no record comes twice."""
     batches = getattr(contestants, contestant)(**settings)
     next(batches)
     for _ in range(4):  # Whatever was prefetched from a warm cache is not counted.
@@ -25,8 +28,8 @@ def cold_rate(contestant: str, settings: dict[str, Any], folder: str, steps: int
     return sum(itertools.islice(batches, steps)) / (time.perf_counter() - started)
 
 
-def cold_cache_and_bucket() -> None:
-    report.heading("Cold page cache, rows a second", "Workload", "yt8m-grain", "tf.data", "Ratio")
+def cold_page_cache() -> None:
+    report.heading("Cold page cache, rows per second", "Workload", "yt8m-grain", "tf.data", "Ratio")
     for name in ("30 sampled frames", "rated segments", "video level"):
         workload = WORKLOADS[name]
         ours, theirs = workload.settings(), workload.peer_settings()
@@ -36,17 +39,58 @@ def cold_cache_and_bucket() -> None:
         )
         report.row([name, *rates, rates[0] / rates[1]])
 
-    columns = "No added latency", "30 ms added", "Times one request at a time"
-    report.heading("Bucket emulator, rows a second", "Workload", *columns)
-    with emulator.started() as server:
-        os.environ.update(server.environment)
-        path = f"gs://{emulator.BUCKET}/data"
-        # The emulator copies a whole object for each request, so the shards are small.
-        videos = itertools.islice(yt.Dataset(data.converted("segment")), 512)
-        yt.write(videos, path, shard_bytes=2**21)
-        for name in ("30 sampled frames", "rated segments"):
-            entry, rates = Entry("ours", WORKLOADS[name].settings(input_path=path), drain=5), []
-            for latency in (0, _LATENCY):
-                server.control(latency=latency)
-                rates.append(race({"": entry})[""].rate)
-            report.row([name, *rates, rates[1] * _LATENCY])
+
+def first_rows(
+    contestant: str, settings: dict[str, Any], warm_up: dict[str, Any], rows: int
+) -> float:
+    """Rows per second from the start, after a local batch has done the imports and compilation."""
+    next(getattr(contestants, contestant)(**warm_up))
+    if contestant == "ours":
+        importlib.import_module("obstore.store")
+    started, count = time.perf_counter(), 0
+    batches = getattr(contestants, contestant)(**settings)
+    while count < rows:
+        count += next(batches)
+    seconds = time.perf_counter() - started
+    cache.flush(600)
+    return count / seconds
+
+
+def from_a_bucket() -> None:
+    columns = "Rows per second", "Times tf.data", "Share of our local rate", "Requests", "MB"
+    report.heading("From the bucket emulator, with 30 ms of latency", "Workload", "Cache", *columns)
+    parent, name = os.path.split(data.FOLDER)
+    with bucket.serving(parent) as server:
+        for title, workload in WORKLOADS.items():
+            local = workload.settings()
+            if workload.level == "segment":
+                local["input_path"] = data.many_segments()
+            dataset, peer = yt.Dataset(local["input_path"]), workload.peer_settings()
+            rows = dataset.num_segments if workload.level == "segment" else len(dataset)
+            peer_rate = in_fresh_process(first_rows, "tfdata", peer, peer, rows)
+            remote = local | {"input_path": f"gs://{name}/{os.path.basename(local['input_path'])}"}
+            with tempfile.TemporaryDirectory(dir=parent) as folder:
+                runs = {"empty": remote | {"cache_dir": folder, "num_epochs": 1}}
+                if title in _UNCACHED:
+                    order = "shuffled" if _UNCACHED[title] else "stored order"
+                    options = {"cache_bytes": 0, "num_epochs": 1, "shuffle": _UNCACHED[title]}
+                    runs[f"off, {order}"] = remote | options
+                for state, settings in runs.items():
+                    data.warm(local["input_path"])
+                    server.counters()
+                    rate = in_fresh_process(first_rows, "ours", settings, local, rows)
+                    ratio = report.judged(rate / peer_rate, 1)
+                    report.row([title, state, rate, ratio, "", *_traffic(server)])
+                data.warm(local["input_path"])
+                cached = Entry("ours", remote | {"cache_dir": folder})
+                found = race(
+                    {"bucket": cached, "local": Entry("ours", local), "peer": Entry("tfdata", peer)}
+                )
+                rate, local_rate, peer_rate = (result.rate for result in found.values())
+                share = report.judged(rate / local_rate, 0.8)
+                report.row([title, "full", rate, rate / peer_rate, share, *_traffic(server)])
+
+
+def _traffic(server: bucket.Server) -> tuple[str, float]:
+    counts = server.counters()
+    return f"{counts['requests']:,}", counts["bytes"] / 1e6

@@ -6,6 +6,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ ROUNDS = 3
 DRAIN_SECONDS, TIMED_SECONDS = 1.5, 3.0
 # More than any prefetch queue of ours holds, however slow a batch is.
 DRAIN_BATCHES = 8
-CORES = len(os.sched_getaffinity(0))
+CORES = len(psutil.Process().cpu_affinity())
 _ENVIRONMENT = {"TF_CPP_MIN_LOG_LEVEL": "3", "TF_ENABLE_ONEDNN_OPTS": "0"}
 _ENVIRONMENT |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}
 
@@ -36,7 +37,7 @@ class Result(NamedTuple):
     memory: float  # Peak resident MB, worker processes included.
 
 
-def race(entries: Mapping[str, Entry]) -> dict[str, Result]:
+def race(entries: Mapping[str, Entry], rounds: int = ROUNDS) -> dict[str, Result]:
     """Each entry's median rate and CPU time over the rounds, and its peak memory."""
     with contextlib.ExitStack() as stack:
         teams = {
@@ -45,12 +46,25 @@ def race(entries: Mapping[str, Entry]) -> dict[str, Result]:
         }
         for team in teams.values():
             _replies(team)  # Nothing is timed while another process is still starting.
-        rounds = [{name: _round(team) for name, team in teams.items()} for _ in range(ROUNDS)]
+        runs = [{name: _round(team) for name, team in teams.items()} for _ in range(rounds)]
     results = {}
     for name in entries:
-        rates, cpus, memories = zip(*(results[name] for results in rounds))
+        rates, cpus, memories = zip(*(results[name] for results in runs))
         results[name] = Result(statistics.median(rates), statistics.median(cpus), max(memories))
     return results
+
+
+def gil_share(entry: Entry) -> tuple[float, float]:
+    """The share of the time in which some thread holds the GIL, by py-spy, and the rate meanwhile."""
+    spy, seconds, per_second = os.path.join(os.path.dirname(sys.executable), "py-spy"), 4, 200
+    with _process(entry) as process, tempfile.NamedTemporaryFile("r") as samples:
+        _replies([process])
+        _round([process])
+        print(file=process.stdin, flush=True)
+        command = f"record --gil --nonblocking -f raw -d {seconds} -r {per_second} -p {process.pid}"
+        subprocess.run([spy, *command.split(), "-o", samples.name], check=True, capture_output=True)
+        held = sum(int(line.split()[-1]) for line in samples)
+        return max(held, 1) / (seconds * per_second), _replies([process])[0][0]
 
 
 @contextlib.contextmanager

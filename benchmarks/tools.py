@@ -27,7 +27,7 @@ def video_metrics(videos: int) -> tuple[float, float]:
 
 
 def segment_submission(windows: int) -> tuple[float, float]:
-    """Windows a second, writing included, and peak memory."""
+    """Windows per second, writing included, and peak memory."""
     rng, rows = np.random.default_rng(0), np.arange(1000)
     started = time.perf_counter()
     with (
@@ -47,18 +47,18 @@ def windows_statistics_and_metrics() -> None:
         segment_labels=False, window_stride=5, shuffle=False
     )
     report.heading(
-        "Unshuffled windows of 5 frames", "Batch", "Rows a second", "CPU s a 1,000", "MB"
+        "Unshuffled windows of 5 frames", "Batch", "Rows per second", "CPU s a 1,000", "MB"
     )
     report.row([settings["global_batch_size"], *race({"": Entry("ours", settings)})[""]])
 
-    report.heading("Statistics, rows a second", "Workload", "compute", "load", "Ratio")
+    report.heading("Statistics, rows per second", "Workload", "compute", "load", "Ratio")
     for name in ("padded to 300 frames", "video level"):
         settings = WORKLOADS[name].settings()
         found = race({kind: Entry(kind, settings, drain=0) for kind in ("statistics", "one_pass")})
         rates = [result.rate for result in found.values()]
         report.row([name, *rates, report.judged(rates[0] / rates[1], 0.5)])
 
-    report.heading("Scoring", "Job", "Rows a second", "Peak memory, MB")
+    report.heading("Scoring", "Job", "Rows per second", "Peak memory, MB")
     for name, job, rows, most in (
         ("VideoMetrics: 1.1 million videos, 3,862 classes", video_metrics, 1_100_000, 1000),
         ("SegmentWriter: 500,000 windows, 1,000 classes", segment_submission, 500_000, 2000),

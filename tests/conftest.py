@@ -33,6 +33,11 @@ def eight_devices():
     assert jax.device_count() == 8
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache_folder(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("user-cache"))
+
+
 @pytest.fixture(scope="session")
 def real():
     """The folder of real sample files."""

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
-from yt8m_grain.cli import data, models
+from yt8m_grain.cli import cache, data, models
 from yt8m_grain.cli.running import arguments, reporting
 
 
@@ -12,6 +12,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     data.add_commands(commands)
     models.add_commands(commands)
+    cache.add_commands(commands)
     # argparse gives up on positionals that follow a flag, and KEY=VALUE may come anywhere.
     args, rest = parser.parse_known_args(arguments(argv))
     if rest and ("overrides" not in args or any(word.startswith("-") for word in rest)):

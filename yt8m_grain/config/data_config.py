@@ -61,6 +61,13 @@ class DataConfig:
         kinds.FLAG, False, "Drops the last short batch instead of padding it."
     )
     seed: int = setting(kinds.SEED, 0, "The seed of the order and of every random draw.", "value")
+    shuffle_groups: int | None = setting(
+        kinds.COUNT,
+        None,
+        "Shuffles within this many parts of the data, so that each host reads only its own part. "
+        "Set it to the most data-parallel devices that you will use.",
+        "resolved",
+    )
 
     feature_names: Sequence[str] | None = setting(
         kinds.many(kinds.NAME),
@@ -183,6 +190,18 @@ class DataConfig:
         kinds.IDS, None, "Leaves these videos out. It takes what `include_ids` takes.", "resolved"
     )
 
+    cache_dir: PathLike | None = setting(
+        kinds.NAME,
+        None,
+        "Where this host keeps what it has fetched from a bucket. The default is your cache "
+        "folder. If it is set, a path on a mounted file system is cached too.",
+    )
+    cache_bytes: int | None = setting(
+        kinds.whole(0, 2**62),
+        None,
+        "The most that the cache may hold, or 0 for no cache. The default is half of the free "
+        "space, counting what the cache holds as free.",
+    )
     num_workers: int | None = setting(
         kinds.whole(1, 1024),
         None,
@@ -220,6 +239,11 @@ class DataConfig:
     def is_cut(self) -> bool:
         """Whether rows are segments or windows, and not whole videos."""
         return bool(self.segment_labels or self.window_stride)
+
+    @property
+    def is_shuffled(self) -> bool:
+        """Whether the rows are shuffled: `shuffle` if it is set, and otherwise `is_training`."""
+        return self.is_training if self.shuffle is None else self.shuffle
 
     def _check_combinations(self) -> None:
         if self.min_quantized_value >= self.max_quantized_value:

@@ -5,7 +5,6 @@ import json
 import os
 import warnings
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import xxhash
@@ -15,7 +14,7 @@ from yt8m_grain.conversion.examples import Parser
 from yt8m_grain.conversion.shard import DROP_FIELD, Job, Receipt
 from yt8m_grain.conversion.sources import Source
 from yt8m_grain.errors import DataError, nearest
-from yt8m_grain.io import files
+from yt8m_grain.io import files, threads
 from yt8m_grain.store.dataset import Dataset
 from yt8m_grain.store.destination import OVERWRITE, Destination, claim
 from yt8m_grain.store.manifest import Manifest
@@ -222,9 +221,8 @@ def _check_same_conversion(
     now = {(source.name, source.size) for source in sources}
     differing = sorted({name for name, _ in now ^ {(n, s.get("size")) for n, s in before.items()}})
     if not differing:
-        with ThreadPoolExecutor() as pool:
-            digests = pool.map(files.digest, [source.path for source in sources])
-            differing = [s.name for s, d in zip(sources, digests) if d != before[s.name]["hash"]]
+        digests = threads.overlap(files.digest, [source.path for source in sources], 8)
+        differing = [s.name for s, d in zip(sources, digests) if d != before[s.name]["hash"]]
     if differing:
         raise DataError(
             f"{place.folder} was made from other sources: {differing[0]} is new, gone or changed. "

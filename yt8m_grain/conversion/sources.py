@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from yt8m_grain.errors import DataError
+from yt8m_grain.errors import DataError, explained
 from yt8m_grain.io import files
 from yt8m_grain.store.manifest import OUR_FILES
 from yt8m_grain.store.schema import Schema
@@ -36,7 +36,7 @@ def find(patterns: Any) -> list[Source]:
         try:
             matches = _expand(pattern)
         except OSError as error:
-            raise DataError(f"{pattern} cannot be read: {error}. Check access to it.") from None
+            raise DataError(f"{pattern} cannot be read: {explained(error)}") from None
         if not matches:
             raise DataError(
                 f"No TFRecord file matches {pattern}. Give a file, a folder that holds the files "

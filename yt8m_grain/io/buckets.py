@@ -1,33 +1,64 @@
-"""The fsspec file system for `gs://`. Needs the `gcs` extra."""
+"""The fsspec file system with which `gs://` is listed and written. Needs the `gcs` extra."""
 
-import os
+import asyncio
+import logging
+import time
 from typing import Any
+
+import aiohttp
 
 # Not fsspec's default class for gs://, which also calls a control API over gRPC.
 from gcsfs.core import GCSFileSystem
-from gcsfs.retry import ChecksumError, HttpError
+from gcsfs.retry import ChecksumError, is_retriable
+
+from yt8m_grain.errors import ExplainedError
+from yt8m_grain.io import access
+
+_ONE_ATTEMPT = aiohttp.ClientTimeout(sock_connect=10, sock_read=10)
+_UPLOAD_CHUNK_BYTES = 2**24
+# gcsfs logs a traceback for each failure that it also raises.
+logging.getLogger("gcsfs").addHandler(logging.NullHandler())
 
 
 class _Buckets(GCSFileSystem):
-    """Fails with `OSError`, as a disk does, once gcsfs has used up its own retries."""
+    """Fails with `OSError`, as a disk does, and never waits longer than `STALL_SECONDS`."""
+
+    _stalled_at = -float("inf")
 
     async def _call(self, *args: Any, **options: Any) -> Any:
+        # fsspec answers some failures by asking in another way, which would double the wait.
+        failure, gave_up = "no reply", time.monotonic() < self._stalled_at + 0.2
         try:
-            return await super()._call(*args, **options)
-        except HttpError as error:
-            raise OSError(str(error)) from error
+            async with asyncio.timeout(0 if gave_up else access.STALL_SECONDS):
+                while True:
+                    try:
+                        return await super()._call(*args, **options)
+                    except (FileNotFoundError, FileExistsError):
+                        raise
+                    except Exception as error:
+                        status = getattr(error, "code", 403 if "Forbidden" in str(error) else None)
+                        if status == 401 or not is_retriable(error):
+                            raise access.refusal(status, " ".join(str(error).split())) from error
+                        failure = str(error) or type(error).__name__
+        except TimeoutError:
+            self._stalled_at = time.monotonic()
+            raise access.stalled(failure) from None
 
     def put_checked(self, local: str, target: str) -> None:
         """Leaves either an exact copy or nothing."""
         try:
-            self.put_file(local, target, consistency="md5")
+            self.put_file(local, target, consistency="md5", chunksize=_UPLOAD_CHUNK_BYTES)
         except ChecksumError:
             self.rm_file(target)
-            raise OSError(f"{target} was damaged on its way to the bucket") from None
+            raise ExplainedError(f"{target} was damaged on its way to the bucket.") from None
 
 
 def connect() -> GCSFileSystem:
-    options = {}
-    if host := os.environ.get("STORAGE_EMULATOR_HOST"):
-        options = {"token": "anon", "endpoint_url": host if "://" in host else f"http://{host}"}
-    return _Buckets(use_listings_cache=False, **options)
+    settings = access.resolve()
+    return _Buckets(
+        token=settings.credentials() or "anon",
+        endpoint_url=settings.endpoint,
+        requester_pays=settings.billing_project or False,
+        requests_timeout=_ONE_ATTEMPT,
+        use_listings_cache=False,
+    )

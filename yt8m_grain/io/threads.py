@@ -16,7 +16,7 @@ R = TypeVar("R")
 
 # Handing less work than this to another thread costs more than it saves.
 _PART_BYTES = 2**22
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.1
 _IDLE_SECONDS = 2.0
 _local = threading.local()
 _exiting = threading.Event()
@@ -67,13 +67,19 @@ def _lending_core() -> Iterator[None]:
         yield
 
 
-def wait(event: threading.Event, check: Callable[[], None] = lambda: None) -> None:
-    """Waits for input or output without holding a core. `check` may raise to end the wait."""
+def wait(event: threading.Event) -> None:
+    """Waits for input or output without holding a core. Stopping the team ends the wait."""
     if not event.is_set():
         with _lending_core():
             while not event.wait(_POLL_SECONDS):
                 _check_stopped()
-                check()
+
+
+def pause(seconds: float) -> None:
+    """Sleeps briefly without holding a core."""
+    with _lending_core():
+        time.sleep(seconds)
+    _check_stopped()
 
 
 class _Helpers:
@@ -138,7 +144,8 @@ def share(work: Callable[[int, int], object], count: int, size: int) -> None:
     while team and cores < most and team.cores.acquire(blocking=False):
         cores += 1
     if team is None or cores == 1:
-        return work(0, count)
+        work(0, count)
+        return
     outcomes: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
 
     def run(part: int) -> None:
@@ -157,4 +164,3 @@ def share(work: Callable[[int, int], object], count: int, size: int) -> None:
     for error in [outcomes.get() for _ in range(cores)]:
         if error:
             raise error
-    return None

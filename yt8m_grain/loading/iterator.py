@@ -11,6 +11,7 @@ import grain
 from yt8m_grain.io import threads
 from yt8m_grain.loading import state as states
 from yt8m_grain.loading.stream import Stream
+from yt8m_grain.store import cache
 from yt8m_grain.transforms.plan import Batch
 
 _CLOSING_SECONDS = 1.0
@@ -84,6 +85,7 @@ class BatchIterator(grain.DatasetIterator[Batch]):
         """Stops the threads."""
         self._closed = True
         self._stop(_CLOSING_SECONDS)
+        cache.flush(_CLOSING_SECONDS / 2)
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if not is_finalizing():

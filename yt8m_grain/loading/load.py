@@ -8,6 +8,7 @@ from jax.sharding import NamedSharding
 from yt8m_grain.config.data_config import DataConfig
 from yt8m_grain.errors import DataError
 from yt8m_grain.loading import selection, state
+from yt8m_grain.loading.caching import plan_cache
 from yt8m_grain.loading.chain import Chain
 from yt8m_grain.loading.pipeline import Pipeline
 from yt8m_grain.loading.placement import Placement
@@ -47,8 +48,7 @@ def load(
     """
     if not isinstance(sharding, NamedSharding | None):
         raise DataError(f"sharding is {sharding!r}. Give a NamedSharding, such as data_parallel().")
-    # Here, and not in a thread: a child that was forked during the import would wait for it
-    # forever.
+    # Imported here and not in a thread, or a child forked during the import would hang on it.
     for module in ("store.kernel", "transforms.value_kernel"):
         importlib.import_module(f"yt8m_grain.{module}")
     added = [UserTransform(transform, place) for place, transform in enumerate(transforms)]
@@ -61,9 +61,13 @@ def load(
     placement = None
     if sharding is not None:
         placement = Placement(sharding, config.global_batch_size, values if on_device else [])
-    stream = Stream.of(config, rows.num_rows)
+    stream = Stream.of(config, rows.num_rows, stages.groups)
     positions = Positions(stream, placement.rows if placement else None)
     batch_bytes = stages.batch_bytes(positions.count)
+    storage = stages.dataset.storage
+    if stages.features and storage.cache:
+        ways = placement.ways if placement else 1
+        plan_cache(storage, stages.table, rows.row_counts(), positions, config.is_shuffled, ways)
     chain = Chain(
         positions,
         [
@@ -78,7 +82,9 @@ def load(
         placement=placement,
     )
     fingerprint = state.fingerprint(stages, choice)
-    return Pipeline(config, chain, fingerprint, batch_bytes, stages.classes, bool(added))
+    return Pipeline(
+        config, chain, fingerprint, batch_bytes, stages.classes, bool(added), storage.is_fetched
+    )
 
 
 def _computes_on_device(

@@ -20,6 +20,7 @@ _MAX_THREADS = 16
 # Batches that wait, beyond one for each thread. More would only smooth rare stalls.
 _READY = 2
 _USUAL_PREFETCH_BYTES = 2**30
+_ROWS_AHEAD = 1024
 
 
 class Pipeline(grain.IterDataset[Batch]):
@@ -38,13 +39,14 @@ class Pipeline(grain.IterDataset[Batch]):
         expected_bytes: int,
         classes: list[int] | None,
         has_user_transforms: bool,
+        is_fetched: bool,
     ) -> None:
         super().__init__()
         self.stream, self.fingerprint = chain.positions.stream, fingerprint
         self.rows_per_epoch = self.stream.rows_per_epoch
         self.classes = np.array(classes) if classes else np.arange(config.num_classes)
         self._config, self._chain, self._expected_bytes = config, chain, expected_bytes
-        self._has_user_transforms = has_user_transforms
+        self._has_user_transforms, self._is_fetched = has_user_transforms, is_fetched
         self._spec: dict[str, jax.ShapeDtypeStruct] | None = None
 
     def __iter__(self) -> BatchIterator:
@@ -54,6 +56,9 @@ class Pipeline(grain.IterDataset[Batch]):
         """Grain's iterator over the batches from `position` on, and the team that makes them."""
         cores = self._config.num_workers or machine.usable_cores()
         depth, team = min(cores, _MAX_THREADS) + _READY, threads.Team(cores)
+        count = min(cores, _MAX_THREADS)
+        if self._is_fetched:  # These threads mostly wait, so that later steps' requests are sent.
+            count = depth = min(max(_ROWS_AHEAD // self._chain.positions.count, depth, 8), 64)
         if self._config.prefetch_bytes is None:
             depth = min(depth, max(1, _USUAL_PREFETCH_BYTES // self._expected_bytes))
         else:
@@ -61,7 +66,7 @@ class Pipeline(grain.IterDataset[Batch]):
                 0 if self.needs_size else min(depth, self._config.prefetch_bytes // self._bytes())
             )
         batches = InTeam(self._chain.over(self.stream.steps(position)), team, depth)
-        options = grain.ReadOptions(min(cores, _MAX_THREADS, depth), depth)
+        options = grain.ReadOptions(min(count, depth), depth)
         return iter(batches.to_iter_dataset(options)), team
 
     @property

@@ -49,7 +49,7 @@ class Placement(Transform):
                 f"global_batch_size is {batch_size}, which does not divide over the {ways} devices "
                 f"that split the batch. Use a multiple of {ways}, such as {larger}."
             )
-        self._sharding, self._batch_size = sharding, batch_size
+        self._sharding, self._batch_size, self.ways = sharding, batch_size, ways
         held = by_rows(sharding).addressable_devices_indices_map((batch_size,))
         starts = {device: index[0].start or 0 for device, index in held.items() if index}
         distinct, share = sorted(set(starts.values())), batch_size // ways

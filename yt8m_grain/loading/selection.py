@@ -17,7 +17,7 @@ from yt8m_grain.transforms import order
 
 
 def open_dataset(config: DataConfig) -> Dataset:
-    return Dataset(config.input_path)
+    return Dataset(config.input_path, config.cache_dir, config.cache_bytes)
 
 
 def load_array(path: files.PathLike) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The list of stages that a config asks for. An option adds, omits or parameterises a stage."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
@@ -13,6 +14,8 @@ from yt8m_grain.io import machine
 from yt8m_grain.loading import selection
 from yt8m_grain.store.dataset import Dataset
 from yt8m_grain.store.features import Feature, choose_features
+from yt8m_grain.store.index import Table
+from yt8m_grain.store.writer import SEGMENT_FRAMES
 from yt8m_grain.transforms.joins import Join
 from yt8m_grain.transforms.plan import PLAN, STANDARD_KEYS
 
@@ -42,8 +45,8 @@ class Stages:
         return [feature.name for feature in self.features]
 
     @property
-    def shuffle(self) -> bool:
-        return self.config.is_training if self.config.shuffle is None else self.config.shuffle
+    def groups(self) -> int | None:
+        return self.config.shuffle_groups if self.config.is_shuffled else None
 
     def rows(self, videos: np.ndarray | None) -> tuple[t.OrderRows, t.WholeVideos]:
         """Positions to rows of the epoch, and those to videos, segments or windows."""
@@ -76,7 +79,32 @@ class Stages:
                 f"No rows of {dataset.path} are left. Widen sample_ratio, folds, include_ids or "
                 "exclude_ids."
             )
-        return t.OrderRows(rows.num_rows, self.shuffle, config.seed), rows
+        self._check_groups(rows.num_rows)
+        return t.OrderRows(rows.num_rows, config.is_shuffled, config.seed, self.groups), rows
+
+    def _check_groups(self, num_rows: int) -> None:
+        if not (groups := self.groups):
+            return
+        if self.config.global_batch_size % groups or groups > num_rows:
+            raise DataError(
+                f"shuffle_groups is {groups}. Give a number that divides global_batch_size, "
+                f"{self.config.global_batch_size}, and is at most the {num_rows} rows."
+            )
+        if groups > 1 and len(self.dataset.storage.folders) > 1:
+            warnings.warn(
+                "With shuffle_groups and several datasets, a device sees only one of them. The "
+                "global batch still mixes them, but statistics taken on each device will differ.",
+                stacklevel=4,
+            )
+
+    @property
+    def table(self) -> Table:
+        """The table whose records the rows are read from."""
+        config, index = self.config, self.dataset.storage.index
+        is_short = config.segment_size <= SEGMENT_FRAMES and not config.context_frames
+        is_rated = config.segment_labels and not config.window_stride
+        is_stored = all(index.has_field("segment", name) for name in self.names)
+        return "segment" if is_short and is_rated and is_stored else "video"
 
     def plan(self, videos: np.ndarray | None) -> Iterator[Stage]:
         """What the index adds to each row: frame numbers, sparse labels and joined arrays."""

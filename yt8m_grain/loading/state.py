@@ -25,8 +25,10 @@ def fingerprint(stages: Stages, choice: VideoChoice) -> Fingerprint:
             and getattr(config, field.name) != field.default
         ):
             entries[field.name] = getattr(config, field.name)
-    if stages.shuffle:
+    if config.is_shuffled:
         entries["shuffle"] = True
+    if stages.groups:
+        entries["shuffle_groups"] = stages.groups
     if config.folds:
         entries["folds"] = ",".join(map(str, sorted(set(config.folds))))
     # Features choose frames too: a video is as long as the shortest of them.

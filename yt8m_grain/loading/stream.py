@@ -20,9 +20,10 @@ class Stream:
     length: int
     batch_size: int
     drop_remainder: bool
+    groups: int | None
 
     @classmethod
-    def of(cls, config: DataConfig, rows_per_epoch: int) -> "Stream":
+    def of(cls, config: DataConfig, rows_per_epoch: int, groups: int | None) -> "Stream":
         endless = config.is_training and config.num_epochs is None
         length = ENDLESS if endless else rows_per_epoch * (config.num_epochs or 1)
         if config.drop_remainder and length < config.global_batch_size:
@@ -30,7 +31,7 @@ class Stream:
                 f"There are {length} rows, so drop_remainder leaves no batch of "
                 f"{config.global_batch_size}. Unset it, or lower global_batch_size."
             )
-        return cls(rows_per_epoch, length, config.global_batch_size, config.drop_remainder)
+        return cls(rows_per_epoch, length, config.global_batch_size, config.drop_remainder, groups)
 
     def steps(self, position: int) -> range:
         """The first position of every batch from `position` on."""
@@ -40,6 +41,8 @@ class Stream:
     def batch(self, first: int) -> Int64[np.ndarray, " B"]:
         """The position of each row of the global batch, or -1 for a padding row."""
         positions = first + np.arange(self.batch_size)
+        if self.groups:  # So that each device gets the same groups at every step.
+            positions = positions[np.argsort(positions % self.groups, kind="stable")]
         positions[positions >= self.length] = -1
         return positions
 

@@ -22,6 +22,8 @@ class Dataset:
 
     Args:
         path: The folder of a converted dataset, local or `gs://`, or a list of such folders.
+        cache_dir: Where data from a bucket is cached, as in `DataConfig`.
+        cache_bytes: The most that the cache may hold, as in `DataConfig`.
 
     Attributes:
         path: The folders, separated by commas.
@@ -29,11 +31,15 @@ class Dataset:
     """
 
     def __init__(
-        self, path: "files.PathLike | Dataset | Sequence[files.PathLike | Dataset]"
+        self,
+        path: "files.PathLike | Dataset | Sequence[files.PathLike | Dataset]",
+        cache_dir: files.PathLike | None = None,
+        cache_bytes: int | None = None,
     ) -> None:
-        self.storage: Storage = (
-            path.storage if isinstance(path, Dataset) else Storage(folders(path))
-        )
+        if isinstance(path, Dataset):
+            self.storage: Storage = path.storage.with_cache(cache_dir, cache_bytes)
+        else:
+            self.storage = Storage(folders(path), cache_dir, cache_bytes)
         self.path, self.schema = self.storage.path, self.storage.schema
 
     @property
@@ -100,7 +106,7 @@ class Dataset:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Lets Grain's own worker processes open the dataset again.
-        return Dataset, (self.storage.folders,)
+        return Dataset, (self.storage.folders, self.storage.cache_dir, self.storage.cache_bytes)
 
 
 def folders(paths: files.PathLike | Dataset | Iterable[files.PathLike | Dataset]) -> list[str]:

@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from yt8m_grain.errors import DataError
+from yt8m_grain.errors import DataError, explained
 from yt8m_grain.io import files
 from yt8m_grain.store import index, manifest
 from yt8m_grain.store.manifest import Manifest, StoredFile
@@ -107,6 +107,5 @@ def claim(path: files.PathLike, overwrite: bool) -> Iterator[Destination]:
         ) from None
     except OSError as error:
         raise DataError(
-            f"Writing {folder} stopped: {error}. Free disk space, or check that the place exists "
-            "and can be written. Then run the same command again."
+            f"Writing {folder} stopped: {explained(error)} Then run the same command again."
         ) from error

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import xxhash
 
@@ -42,6 +42,21 @@ class StoredFile:
             return "is missing"
         size = entries[self.name]["size"]
         return None if size == self.size else f"has {size} bytes, where {self.size} were written"
+
+
+class Shard(NamedTuple):
+    folder: str
+    file: StoredFile
+    cache_folder: str = ""  # Where its pieces are kept, if they are.
+
+    @property
+    def path(self) -> str:
+        return f"{self.folder}/{self.file.name}"
+
+    @property
+    def is_fetched(self) -> bool:
+        """Whether its bytes are requested by range, and not read in place by the kernel."""
+        return bool(self.cache_folder) or files.is_remote(self.folder)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,10 +104,14 @@ def read(folder: str, entries: files.Listing) -> Manifest:
     """The manifest of the folder whose listing is `entries`."""
     path = f"{folder}/{NAME}"
     if not is_ours(folder, entries) or entries[NAME]["size"] > _MAX_BYTES:
-        raise DataError(_not_a_dataset(folder, entries))
+        raise not_a_dataset(folder, entries)
+    return parse(files.read(path), path)
+
+
+def parse(data: bytes, path: str) -> Manifest:
     damaged = DataError(f"{path} is damaged. {REPAIR}")
     try:
-        body = json.loads(files.read(path))
+        body = json.loads(data)
         version, checksum = int(body["version"]), body.pop("checksum", None)
     except (ValueError, KeyError, TypeError, RecursionError):
         raise damaged from None
@@ -113,7 +132,11 @@ def read(folder: str, entries: files.Listing) -> Manifest:
     return manifest
 
 
-def _not_a_dataset(folder: str, entries: files.Listing) -> str:
+def not_a_dataset(folder: str, entries: files.Listing) -> DataError:
+    return DataError(_why_not_a_dataset(folder, entries))
+
+
+def _why_not_a_dataset(folder: str, entries: files.Listing) -> str:
     if WORK in entries:
         return f"{folder} is an unfinished conversion. Run the same command again to finish it."
     if any(map(OUR_FILES.fullmatch, entries)):

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 from jaxtyping import Int64
@@ -22,10 +22,10 @@ class OpenFiles:
     closed while a thread reads from it, and there is no lock for a forked child to inherit.
     """
 
-    def __init__(self, paths: Sequence[str]) -> None:
-        self.paths = list(paths)
-        self._strings = np.array([os.fsencode(path) + b"\0" for path in paths], "S")
-        self._descriptors = np.full(len(paths), -1)
+    def __init__(self, count: int, path_of: Callable[[int], str]) -> None:
+        self._path_of = path_of
+        self._strings: dict[int, np.ndarray] = {}
+        self._addresses, self._descriptors = np.zeros(count, np.int64), np.full(count, -1)
         self._kept: dict[int, int] = {}
         weakref.finalize(self, _close_all, self._kept).atexit = False
 
@@ -36,11 +36,14 @@ class OpenFiles:
             if len(_everyone) < machine.descriptor_limit() // 2 - 32:
                 self._keep(file)
         reads["descriptor"][which] = self._descriptors[files]
-        reads["path"][which] = self._strings.ctypes.data + files * self._strings.itemsize
+        for file in set(closed[self._addresses[closed] == 0].tolist()):
+            string = np.frombuffer(os.fsencode(self._path_of(file)) + b"\0", np.uint8)
+            self._addresses[file] = self._strings.setdefault(file, string).ctypes.data
+        reads["path"][which] = self._addresses[files]
 
     def _keep(self, file: int) -> None:
         with contextlib.suppress(OSError):  # The read fails too, and is then explained.
-            opened = os.open(self.paths[file], os.O_RDONLY)
+            opened = os.open(self._path_of(file), os.O_RDONLY)
             if (kept := self._kept.setdefault(file, opened)) != opened:
                 os.dup2(opened, kept, inheritable=False)
                 os.close(opened)

@@ -103,9 +103,7 @@ class RecordReader:
                 )
         self._run(numbers, reads, [fields, outputs, rows, wanted.frames], held)
         if len(beyond := (reads["status"] == Status.NO_SUCH_FRAME.value).nonzero()[0]):
-            raise self._no_such_frame(
-                wanted, int(rows["number"][edges[beyond[0]]]), numbers[beyond[:1]], targets
-            )
+            raise self._no_such_frame(wanted, numbers[beyond[:1]], targets)
         for array, text, starts, sizes in strings:
             for row in wanted.rows.tolist():
                 array[row] = text[starts[row] : starts[row] + sizes[row]].tobytes()
@@ -162,7 +160,7 @@ class RecordReader:
             self._is_slow = 2 * sum(slow) > len(group) and sum(slow) > count - 1 >= 3
 
     def _no_such_frame(
-        self, wanted: Wanted, row: int, record: np.ndarray, targets: Sequence[Target]
+        self, wanted: Wanted, record: np.ndarray, targets: Sequence[Target]
     ) -> DataError:
         video = record if self.table == "video" else self._index.segments.owners(record)
         counts = {

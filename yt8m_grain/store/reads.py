@@ -50,3 +50,9 @@ OUTPUT = np.dtype(
     ],
     align=True,
 )
+
+
+def failed(reads: np.ndarray, which: np.ndarray) -> np.ndarray:
+    """For each of `reads[which]`, whether its record could not be read or failed its check."""
+    status = reads["status"][which]
+    return (status == Status.UNREADABLE.value) | (status == Status.DAMAGED.value)

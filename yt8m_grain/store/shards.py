@@ -1,85 +1,76 @@
 """Where the records of one table are: in which shard, and how the kernel reaches them."""
 
-import errno
+import collections
+import functools
 import os
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int64
 
-from yt8m_grain.errors import DataError
-from yt8m_grain.io import machine
-from yt8m_grain.store.manifest import REPAIR, StoredFile
+from yt8m_grain.errors import DataError, explained
+from yt8m_grain.store.cache import Cache
+from yt8m_grain.store.fetching import Fetcher
+from yt8m_grain.store.index import Index, Numbers, Table
+from yt8m_grain.store.manifest import REPAIR, Shard
 from yt8m_grain.store.open_files import OpenFiles
-from yt8m_grain.store.reads import Status
+from yt8m_grain.store.pieces import Pieces
+from yt8m_grain.store.reads import Status, failed
 
-
-class Shard(NamedTuple):
-    folder: str
-    file: StoredFile
-
-    @property
-    def path(self) -> str:
-        return f"{self.folder}/{self.file.name}"
+# The bytes that this process has read "in place", from local shards.
+totals: collections.Counter[str] = collections.Counter()
 
 
 class Shards:
-    """Shards that are read in place, as local files. Records are numbered across them."""
+    """The shards of one table. Records are numbered across them."""
 
-    def __init__(self, shards: Sequence[Shard]) -> None:
+    def __init__(
+        self, shards: Sequence[Shard], index: Index, table: Table, cache: Cache | None
+    ) -> None:
         self.paths = [shard.path for shard in shards]
+        self.is_fetched = np.array([shard.is_fetched for shard in shards], bool)
+        self._shards, self._index, self._table, self._cache = shards, index, table, cache
         self._firsts = np.cumsum([0, *(shard.file.records for shard in shards)])
-        self._files = OpenFiles(self.paths)
+        self._files = OpenFiles(len(shards), self.paths.__getitem__)
 
-    def shard_of(self, numbers: Int64[np.ndarray, " R"]) -> Int64[np.ndarray, " R"]:
+    @functools.cached_property
+    def fetcher(self) -> Fetcher:
+        sizes: collections.Counter[str] = collections.Counter()
+        for shard in set(self._shards):
+            sizes[shard.folder] += shard.file.size
+        sums = [sizes[shard.folder] for shard in self._shards]
+        pieces = Pieces(self._index, self._table, self._firsts, sums)
+        return Fetcher(self._shards, pieces, self.shard_of(pieces.firsts), self._cache)
+
+    def shard_of(self, numbers: Numbers) -> Numbers:
         return self._firsts.searchsorted(numbers, side="right") - 1
 
-    def supply(
-        self, numbers: Int64[np.ndarray, " R"], reads: np.ndarray, wanted: np.ndarray
-    ) -> Iterator[np.ndarray]:
+    def supply(self, numbers: Numbers, reads: np.ndarray, wanted: Numbers) -> Iterator[Numbers]:
         """Fills in where `reads[wanted]` are, and yields each group that is ready for the kernel.
 
         The caller does a group's reads before it asks for the next group.
         """
         shards = self.shard_of(numbers[wanted])
-        self._files.direct(reads, wanted, shards)
-        yield wanted
-        for shard in set(shards[self._failed(reads, wanted)].tolist()):
-            self._files.refresh(shard)
-
-    @staticmethod
-    def _failed(reads: np.ndarray, which: np.ndarray) -> np.ndarray:
-        status = reads["status"][which]
-        return (status == Status.UNREADABLE.value) | (status == Status.DAMAGED.value)
+        if (is_fetched := self.is_fetched[shards]).any():
+            yield from self.fetcher.supply(numbers, reads, wanted[is_fetched])
+            wanted, shards = wanted[~is_fetched], shards[~is_fetched]
+        if len(wanted):
+            self._files.direct(reads, wanted, shards)
+            yield wanted
+            totals["in place"] += int(reads["length"][wanted].sum())
+            for shard in set(shards[failed(reads, wanted)].tolist()):
+                self._files.refresh(shard)
 
     def explain(self, number: int, read: np.void) -> DataError:
         """The error for a record that the kernel could not deliver."""
         shard = int(self.shard_of(np.array([number]))[0])
-        path, cause = (
-            self.paths[shard],
-            "it is not what was written, so the file is damaged or swapped",
-        )
         remedy = f"{REPAIR} `yt8m-grain verify` lists every bad file."
+        cause = f"it is not what was written, so the file is damaged or swapped. {remedy}"
         if read["status"] == Status.UNREADABLE:
             try:
-                with open(path, "rb") as file:
+                with open(self.paths[shard], "rb") as file:
                     os.pread(file.fileno(), int(read["length"]), int(read["offset"]))
-                cause = "the file is cut short, or was being replaced"
+                cause = f"the file is cut short, or was being replaced. {remedy}"
             except OSError as error:
-                cause, remedy = error.strerror or str(error), remedy_for(error) or remedy
-        return DataError(
-            f"{path}, record {number - self._firsts[shard]}, cannot be read: {cause}. {remedy}"
-        )
-
-
-def remedy_for(error: OSError) -> str | None:
-    """What to do about a failure to read that is no fault of the data."""
-    if error.errno in (errno.EMFILE, errno.ENFILE):
-        return (
-            f"This process may have {machine.descriptor_limit()} open files. Close some, or raise "
-            "the limit with `ulimit -n`."
-        )
-    if isinstance(error, FileNotFoundError):
-        return None
-    return "Check the file's permissions, and the disk or the mount that holds it."
+                cause = explained(error, remedy)
+        record = number - self._firsts[shard]
+        return DataError(f"{self.paths[shard]}, record {record}, cannot be read: {cause}")

@@ -1,18 +1,19 @@
 """The files behind a `Dataset`: its manifests, its index and the readers of its shards."""
 
+import copy
 from collections.abc import Sequence
 
-import numpy as np
 import xxhash
 
 from yt8m_grain.errors import DataError
 from yt8m_grain.io import files
-from yt8m_grain.store import index, manifest
+from yt8m_grain.store import index
+from yt8m_grain.store.cache import Cache
 from yt8m_grain.store.index import Index, Ragged
-from yt8m_grain.store.manifest import REPAIR, Manifest
+from yt8m_grain.store.manifest import Manifest, Shard
+from yt8m_grain.store.opening import open_folder
 from yt8m_grain.store.reader import RecordReader
-from yt8m_grain.store.record import decode_record
-from yt8m_grain.store.shards import Shard, Shards, remedy_for
+from yt8m_grain.store.shards import Shards
 
 
 class Storage:
@@ -20,24 +21,54 @@ class Storage:
 
     Attributes:
         fingerprint: A hash of the records in order, whatever their path and their shards.
+        cache: The cache, if any of the folders uses it.
     """
 
-    def __init__(self, folders: Sequence[str]) -> None:
+    def __init__(
+        self,
+        folders: Sequence[str],
+        cache_dir: files.PathLike | None = None,
+        cache_bytes: int | None = None,
+    ) -> None:
         if not folders:
             raise DataError("No dataset was given. Name the folder of a converted dataset.")
         self.folders, self.path = list(folders), ",".join(folders)
-        try:
-            self.manifests, parts = zip(*map(_open, folders))
-        except OSError as error:
-            remedy = remedy_for(error) or "Check the path."
-            raise DataError(f"{self.path} cannot be read: {error}. {remedy}") from None
+        self._set_cache(cache_dir, cache_bytes)
+        self.manifests, parts = zip(*(open_folder(f, self._cache_of(f)) for f in folders))
         self.schema = self.manifests[0].schema
         for folder, other in zip(folders, self.manifests):
             self._absorb(folder, other)
         self.index = Index(parts[0] if len(parts) == 1 else index.concatenate(parts))
         self.fingerprint = xxhash.xxh3_128_hexdigest(self.index.digests("video").data)
+        self._make_readers()
+
+    def with_cache(self, cache_dir: files.PathLike | None, cache_bytes: int | None) -> "Storage":
+        """The same data with readers of its own. A setting that is None stays as it is."""
+        other = copy.copy(self)
+        limit = self.cache_bytes if cache_bytes is None else cache_bytes
+        if (cache_dir or self.cache_dir, limit) != (self.cache_dir, self.cache_bytes):
+            other._set_cache(cache_dir or self.cache_dir, limit)
+        other._make_readers()
+        return other
+
+    @property
+    def is_fetched(self) -> bool:
+        """Whether some records come by request, and not from files that are read in place."""
+        return bool(self.readers["video"].shards.is_fetched.any())
+
+    def _set_cache(self, cache_dir: files.PathLike | None, cache_bytes: int | None) -> None:
+        self.cache_dir, self.cache_bytes = cache_dir, cache_bytes
+        is_wanted = cache_bytes != 0 and (cache_dir or any(map(files.is_remote, self.folders)))
+        self.cache = Cache(cache_dir, cache_bytes) if is_wanted else None
+
+    def _cache_of(self, folder: str) -> Cache | None:
+        return self.cache if self.cache_dir or files.is_remote(folder) else None
+
+    def _make_readers(self) -> None:
         self.readers = {
-            table: RecordReader(self.index, table, Shards(self.shards(table)))
+            table: RecordReader(
+                self.index, table, Shards(self.shards(table), self.index, table, self.cache)
+            )
             for table in index.TABLES
         }
 
@@ -51,8 +82,12 @@ class Storage:
             ) from None
 
     def shards(self, table: index.Table) -> list[Shard]:
-        parts = zip(self.folders, self.manifests)
-        return [Shard(folder, file) for folder, stored in parts for file in stored.shards[table]]
+        shards = []
+        for folder, stored in zip(self.folders, self.manifests):
+            cache = self._cache_of(folder)
+            kept = cache.claim(stored.index.hash, folder) if cache else ""
+            shards += [Shard(folder, file, kept) for file in stored.shards[table]]
+        return shards
 
     def labels(self, label_field: str | None) -> Ragged:
         """The labels that the sources kept under this key."""
@@ -67,17 +102,3 @@ class Storage:
             f"{self.schema.label_field!r}. Leave label_field out, or convert again with "
             f"--label-field {label_field}."
         )
-
-
-def _open(folder: str) -> tuple[Manifest, index.Columns]:
-    entries = files.listing(folder)
-    stored = manifest.read(folder, entries)
-    for file in stored.stored_files():
-        if problem := file.size_problem(entries):
-            raise DataError(f"{folder}/{file.name} {problem}. {REPAIR}")
-    # The index is read and not mapped: overwriting a mapped file would kill the process.
-    path = f"{folder}/{stored.index.name}"
-    data = files.read(path) if files.is_remote(path) else np.fromfile(path, np.uint8).data
-    if xxhash.xxh3_128_hexdigest(data) != stored.index.hash:
-        raise DataError(f"{path} is damaged or swapped. {REPAIR}")
-    return stored, decode_record(memoryview(data).toreadonly())

@@ -1,8 +1,9 @@
 """Checks every byte of a dataset against its manifest."""
 
-from tqdm.contrib.concurrent import thread_map
+from tqdm import tqdm
 
-from yt8m_grain.io import files
+from yt8m_grain.errors import ExplainedError
+from yt8m_grain.io import files, threads
 from yt8m_grain.store import manifest
 
 
@@ -13,14 +14,18 @@ def verify(path: files.PathLike) -> dict[str, str | None]:
     stored = {f"{folder}/{f.name}": f for f in manifest.read(folder, entries).stored_files()}
 
     def problem(path: str) -> str | None:
-        return stored[path].size_problem(entries) or _content_problem(path, stored[path])
+        found = stored[path].size_problem(entries) or _content_problem(path, stored[path])
+        bar.update()
+        return found
 
-    problems = thread_map(problem, stored, desc="Verifying", unit="file", max_workers=8)
-    return dict(zip(stored, problems))
+    with tqdm(desc="Verifying", total=len(stored), unit="file") as bar:
+        return dict(zip(stored, threads.overlap(problem, list(stored), 8)))
 
 
 def _content_problem(path: str, file: manifest.StoredFile) -> str | None:
     try:
         return None if files.digest(path) == file.hash else "is damaged or swapped"
+    except ExplainedError:
+        raise  # The bucket is at fault, not the file.
     except OSError as error:
         return f"cannot be read ({error})"

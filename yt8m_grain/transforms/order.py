@@ -6,6 +6,7 @@ depend on every constant here: tests/test_order.py pins them.
 
 import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,7 +14,9 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _FEISTEL_ROUNDS = 8
 # A Feistel network mixes a tiny domain poorly, so up to this size rows are sorted by a hash.
 _LARGEST_SORTED = 1024
-ORDER, DRAWS, SAMPLE, FOLD = range(4)
+# A batch draws on many groups at once, so sorting pays only for much shorter runs.
+_LARGEST_SORTED_RUN = 64
+ORDER, DRAWS, SAMPLE, FOLD, GROUPS, SLOTS = range(6)
 
 
 def derive(keys: np.ndarray, counters: np.ndarray | int) -> np.ndarray:
@@ -29,7 +32,7 @@ def derive(keys: np.ndarray, counters: np.ndarray | int) -> np.ndarray:
 
 @functools.lru_cache(maxsize=64)
 def root_key(seed: int, purpose: int) -> np.ndarray:
-    """Unrelated keys for each seed and each of ORDER, DRAWS, SAMPLE and FOLD."""
+    """Unrelated keys for each seed and each purpose, such as ORDER."""
     return derive(derive(np.array([seed % 2**64], np.uint64), 0), purpose)
 
 
@@ -42,32 +45,61 @@ def shuffled_rows(positions: np.ndarray, size: int, seed: int) -> np.ndarray:
     """The row at each position of a stream that permutes `range(size)` anew in every epoch."""
     epochs, places = np.divmod(positions, size)
     if size <= _LARGEST_SORTED:
-        distinct, which = np.unique(epochs, return_inverse=True)
-        keys = derive(root_key(seed, ORDER), distinct)
-        return np.argsort(derive(keys[:, None], np.arange(size)), axis=1)[which, places]
+        return _sorted_by_hash(places, size, derive(root_key(seed, ORDER), epochs))
     rows = np.empty_like(places)
     for epoch in set(epochs.tolist()):
-        within = epochs == epoch
-        rows[within] = _permute(places[within], size, _round_functions(size, seed, epoch))
+        within, tables = epochs == epoch, _round_tables(size, seed, epoch)
+        rows[within] = _permute(places[within], size, lambda n, half, _, t=tables: t[n][half])  # type: ignore[misc]
     return rows
 
 
+def grouped_rows(positions: np.ndarray, size: int, groups: int, seed: int) -> np.ndarray:
+    """As `shuffled_rows`, but position `p` takes the next row of the run numbered `p % groups`.
+
+    The rows are `groups` runs of equal length, each permuted anew in every epoch, and then the
+    spare rows, which end the epoch.
+    """
+    epochs, places = np.divmod(positions, size)
+    length, runs = size // groups, positions % groups
+    keys = derive(derive(root_key(seed, GROUPS), epochs), runs)
+    within = np.minimum(places // groups, length - 1)
+    if length <= _LARGEST_SORTED_RUN:
+        within = _sorted_by_hash(within, length, keys)
+    else:
+        side = _side(length)
+        within = _permute(
+            within, length, lambda n, half, which: below(derive(keys[which], n * side + half), side)
+        )
+    return np.where(places < groups * length, runs * length + within, places)
+
+
+def _sorted_by_hash(places: np.ndarray, size: int, keys: np.ndarray) -> np.ndarray:
+    distinct, which = np.unique(keys, return_inverse=True)
+    return np.argsort(derive(distinct[:, None], np.arange(size)), axis=1)[which, places]
+
+
+def _side(size: int) -> int:
+    return math.isqrt(size - 1) + 1
+
+
 @functools.lru_cache(maxsize=16)
-def _round_functions(size: int, seed: int, epoch: int) -> np.ndarray:
+def _round_tables(size: int, seed: int, epoch: int) -> np.ndarray:
     """What each Feistel round adds to one half, for each value of the other: 8 x sqrt(size)."""
-    side = math.isqrt(size - 1) + 1
     keys = derive(derive(root_key(seed, ORDER), epoch), np.arange(_FEISTEL_ROUNDS)[:, None])
-    return below(derive(keys, np.arange(side)), side)
+    return below(derive(keys, np.arange(_side(size))), _side(size))
 
 
-def _permute(values: np.ndarray, size: int, round_functions: np.ndarray) -> np.ndarray:
-    side = round_functions.shape[1]
-    left, right = np.divmod(values, side)
-    for added in round_functions:
-        left, right = right, (left + added[right]) % side
-    rows = left * side + right
+def _permute(
+    values: np.ndarray, size: int, added: Callable[[int, np.ndarray, np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """A Feistel network. `added(round, halves, which)` is the round function of `values[which]`."""
+    side, rows, which = _side(size), values.copy(), np.arange(len(values))
     # The network permutes a square a little larger than `size`. Stepping again from a value
     # outside `range(size)` until it is inside leaves a permutation of that range.
-    if len(outside := np.flatnonzero(rows >= size)):
-        rows[outside] = _permute(rows[outside], size, round_functions)
+    while len(which):
+        left, right = np.divmod(rows[which], side)
+        for number in range(_FEISTEL_ROUNDS):
+            left, right = right, (left + added(number, right, which)) % side
+        rows[which] = left * side + right
+        which = which[rows[which] >= size]
     return rows

@@ -21,17 +21,21 @@ class OrderRows(Transform):
         num_rows: The rows of one epoch.
         shuffle: Whether each epoch is a permutation that depends on `seed` and the epoch alone.
         seed: The seed of the order and of every row's random draws.
+        groups: If set, rows are shuffled within this many runs, as with `shuffle_groups`.
     """
 
     num_rows: int
     shuffle: bool = False
     seed: int = 0
+    groups: int | None = None
     phase = Phase.ROWS
 
     def map(self, positions: Int[np.ndarray, " B"]) -> Batch:
         positions = np.asarray(positions, np.int64)
         real = np.maximum(positions, 0)
-        if self.shuffle:
+        if self.shuffle and self.groups:
+            rows = order.grouped_rows(real, self.num_rows, self.groups, self.seed)
+        elif self.shuffle:
             rows = order.shuffled_rows(real, self.num_rows, self.seed)
         else:
             rows = real % self.num_rows
@@ -72,6 +76,15 @@ class WholeVideos(Transform):
         videos = self._videos(plan.rows)
         plan = plan._replace(videos=videos, first_frames=np.zeros_like(videos))
         return {**batch, PLAN: plan, "num_frames": self._lengths(videos).astype(np.int32)[:, None]}
+
+    def row_counts(self) -> Int64[np.ndarray, " videos"]:
+        """The rows that each video of the dataset has in one epoch."""
+        counts = np.zeros(len(self.dataset), np.int64)
+        counts[slice(None) if self.videos is None else self.videos] = self._chosen_counts()
+        return counts
+
+    def _chosen_counts(self) -> Numbers | int:
+        return 1
 
     def _videos(self, places: Numbers) -> Numbers:
         if self.videos is None:
@@ -118,6 +131,9 @@ class ExplodeSegments(WholeVideos):
     def num_rows(self) -> int:
         """The rows of one epoch, for `OrderRows`."""
         return int(self._bounds[-1])
+
+    def _chosen_counts(self) -> Numbers:
+        return np.diff(self._bounds)
 
     def map(self, batch: Batch) -> Batch:
         index, plan = self.dataset.storage.index, plan_of(batch)
