@@ -3,18 +3,22 @@
 import importlib
 import itertools
 import os
+import statistics
 import tempfile
 import time
 from typing import Any
 
+import numpy as np
+
 import yt8m_grain as yt
 from benchmarks import bucket, contestants, data, report
 from benchmarks.loading import WORKLOADS
-from benchmarks.timing import Entry, in_fresh_process, race
-from yt8m_grain.store import cache
+from benchmarks.timing import ROUNDS, Entry, in_fresh_process, race
+from yt8m_grain.store import cache, cache_files
 
 # The workloads that also run without a cache, and whether they are then shuffled.
 _UNCACHED = {"video level": False, "30 sampled frames": True}
+_TOUCHED_BYTES = 3 * 2**30
 
 
 def cold_rate(contestant: str, settings: dict[str, Any], folder: str, steps: int) -> float:
@@ -47,6 +51,8 @@ def first_rows(
     next(getattr(contestants, contestant)(**warm_up))
     if contestant == "ours":
         importlib.import_module("obstore.store")
+    # A virtual machine takes seconds to back a gigabyte that has been free for a while.
+    np.ones(_TOUCHED_BYTES, np.uint8)
     started, count = time.perf_counter(), 0
     batches = getattr(contestants, contestant)(**settings)
     while count < rows:
@@ -67,18 +73,22 @@ def from_a_bucket() -> None:
                 local["input_path"] = data.many_segments()
             dataset, peer = yt.Dataset(local["input_path"]), workload.peer_settings()
             rows = dataset.num_segments if workload.level == "segment" else len(dataset)
-            peer_rate = in_fresh_process(first_rows, "tfdata", peer, peer, rows)
             remote = local | {"input_path": f"gs://{name}/{os.path.basename(local['input_path'])}"}
             with tempfile.TemporaryDirectory(dir=parent) as folder:
                 runs = {"empty": remote | {"cache_dir": folder, "num_epochs": 1}}
                 if title in _UNCACHED:
                     order = "shuffled" if _UNCACHED[title] else "stored order"
                     options = {"cache_bytes": 0, "num_epochs": 1, "shuffle": _UNCACHED[title]}
-                    runs[f"off, {order}"] = remote | options
+                    runs = {f"off, {order}": remote | options} | runs
                 for state, settings in runs.items():
-                    data.warm(local["input_path"])
-                    server.counters()
-                    rate = in_fresh_process(first_rows, "ours", settings, local, rows)
+                    rounds = []
+                    for _ in range(ROUNDS):
+                        cache_files.clear(folder)
+                        peer_rate = in_fresh_process(first_rows, "tfdata", peer, peer, rows)
+                        server.counters()
+                        rate = in_fresh_process(first_rows, "ours", settings, local, rows)
+                        rounds.append((rate, peer_rate))
+                    rate, peer_rate = map(statistics.median, zip(*rounds))
                     ratio = report.judged(rate / peer_rate, 1)
                     report.row([title, state, rate, ratio, "", *_traffic(server)])
                 data.warm(local["input_path"])

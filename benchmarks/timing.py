@@ -55,7 +55,7 @@ def race(entries: Mapping[str, Entry], rounds: int = ROUNDS) -> dict[str, Result
 
 
 def gil_share(entry: Entry) -> tuple[float, float]:
-    """The share of the time in which some thread holds the GIL, by py-spy, and the rate meanwhile."""
+    """The share of the time in which the GIL is held, by py-spy, and the rate meanwhile."""
     spy, seconds, per_second = os.path.join(os.path.dirname(sys.executable), "py-spy"), 4, 200
     with _process(entry) as process, tempfile.NamedTemporaryFile("r") as samples:
         _replies([process])

@@ -9,6 +9,8 @@ os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 
 import collections
+import shutil
+import uuid
 from pathlib import Path
 
 import hypothesis
@@ -16,6 +18,7 @@ import jax
 import pytest
 
 import yt8m_grain as yt
+from benchmarks import bucket
 from tests import records
 from tests.programs import ROOT
 from yt8m_grain import cli
@@ -33,9 +36,9 @@ def eight_devices():
     assert jax.device_count() == 8
 
 
-@pytest.fixture(scope="session", autouse=True)
-def own_cache_folder(tmp_path_factory):
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("user-cache"))
+@pytest.fixture(autouse=True)
+def own_cache_folder(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / uuid.uuid4().hex))
 
 
 @pytest.fixture(scope="session")
@@ -95,6 +98,35 @@ def wide_videos():
 def wide(wide_videos, tmp_path_factory):
     """`wide_videos` as a dataset of several shards."""
     return yt.write(wide_videos, tmp_path_factory.mktemp("wide"), shard_bytes=2**19).path
+
+
+@pytest.fixture(scope="module")
+def buckets(tmp_path_factory):
+    """A read-only server on 127.0.0.1 that gets every `gs://` request, and its folder."""
+    folder = tmp_path_factory.mktemp("buckets")
+    with bucket.serving(folder, latency=0.002) as server:
+        yield server, folder
+
+
+@pytest.fixture
+def served(buckets):
+    """The server, with no faults, and with its counters at zero."""
+    buckets[0].fail()
+    buckets[0].counters()
+    return buckets[0]
+
+
+@pytest.fixture
+def uploaded(buckets, served):
+    """Copies a folder into a bucket, and gives its URL. With a URL, it replaces what is there."""
+
+    def upload(folder, url=None):
+        url = url or f"gs://videos/{uuid.uuid4().hex}"
+        shutil.rmtree(target := buckets[1] / url.removeprefix("gs://"), ignore_errors=True)
+        shutil.copytree(folder, target)
+        return url
+
+    return upload
 
 
 @pytest.fixture

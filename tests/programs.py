@@ -54,7 +54,7 @@ def hosts(count, *words, devices=8):
         ]
 
 
-def wait_until(condition, seconds=200):
+def wait_until(condition, seconds=100):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "It never happened."

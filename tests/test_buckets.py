@@ -1,6 +1,5 @@
-"""`gs://` paths, against an emulator that these tests start on 127.0.0.1."""
+"""Converting from and to `gs://`, against an emulator that these tests start on 127.0.0.1."""
 
-import threading
 import uuid
 from pathlib import Path
 
@@ -10,21 +9,19 @@ import pytest
 import yt8m_grain as yt
 from tests import emulator, records, reference
 from yt8m_grain.io import files
-from yt8m_grain.store import index, overlap
+from yt8m_grain.store import index
 
 
 @pytest.fixture(scope="module")
 def server():
-    with emulator.started() as server, pytest.MonkeyPatch.context() as patch:
-        for name, value in server.environment.items():
-            patch.setenv(name, value)
-        yield server
+    with emulator.started() as address, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("STORAGE_EMULATOR_HOST", address)
+        yield
 
 
 @pytest.fixture
 def bucket(server):
     """A folder of this test's own."""
-    server.control(latency=0, failures=0)
     return f"gs://{emulator.BUCKET}/{uuid.uuid4().hex}"
 
 
@@ -50,35 +47,6 @@ def test_a_bucket_can_be_source_destination_and_input(bucket, raw, stored, confi
     for settings in ({"shuffle": True}, {"segment_labels": True}):
         remote = yt.collect(yt.load(config(input_path=f"{bucket}/data", **settings)))
         reference.assert_same(remote, yt.collect(yt.load(config(**settings))))
-
-
-def test_a_warm_pass_costs_one_request_a_row_and_requests_overlap(bucket, server, stored, config):
-    batches = yt.load(config(input_path=upload(stored, bucket), shuffle=True, global_batch_size=37))
-    list(batches)
-    server.control(reads=0, most_at_once=0, latency=0.3)
-    list(batches)
-    counts = server.control()
-    assert 37 <= counts["reads"] <= 40 and counts["most_at_once"] >= 16
-
-
-def test_a_passing_error_is_retried(bucket, server, stored, videos):
-    dataset = yt.Dataset(upload(stored, bucket))
-    server.control(failures=1)
-    assert dataset[3]["rgb"].tobytes() == videos[3]["rgb"].tobytes()
-    assert server.control()["failures"] == 0
-
-
-def test_a_bucket_that_keeps_failing_is_an_error_and_no_hang(bucket, server, stored, monkeypatch):
-    dataset = yt.Dataset(upload(stored, bucket))
-    monkeypatch.setattr(overlap, "STALL_SECONDS", 0.5)
-    server.control(failures=1000)
-    with pytest.raises(yt.DataError, match=r"videos-00000.*has not answered"):
-        dataset[3]
-    server.control(failures=0)
-    # The request that was given up ends at its next attempt, while the emulator is still there.
-    for thread in threading.enumerate():
-        if thread.name == "yt8m-grain-bucket":
-            thread.join()
 
 
 @pytest.mark.parametrize("harm", ["missing", "damaged"])

@@ -18,15 +18,27 @@ def take(batches, steps):
 
 @pytest.mark.parametrize("stream", STREAMS)
 def test_a_restore_at_every_step_continues_the_same_rows_at_any_batch_size(config, stream):
-    batches = yt.load(config(is_training=True, **STREAMS[stream]))
-    other = yt.load(config(is_training=True, global_batch_size=3, **STREAMS[stream]))
-    expected, running = take(iter(batches), 18), iter(batches)
-    for step in range(15):
+    check_resuming(config, STREAMS[stream], steps=15)
+
+
+def check_resuming(config, settings, steps):
+    groups = settings.get("shuffle_groups", 1)
+
+    def by_position(batches, first, size, count):
+        """The rows of some batches, with the sorting by group undone."""
+        rows = take(batches, count)
+        positions = sorted(range(len(rows)), key=lambda n: (n // size, (first + n) % groups))
+        return [row for _, row in sorted(zip(positions, rows))]
+
+    sizes = 8, 3 if groups == 1 else 4
+    loaded = [yt.load(config(is_training=True, global_batch_size=n, **settings)) for n in sizes]
+    expected, running = by_position(iter(loaded[0]), 0, 8, steps + 3), iter(loaded[0])
+    for step in range(steps):
         state = json.loads(json.dumps(running.get_state()))
-        for dataset, size in ((batches, 8), (other, 3)):
+        for dataset, size in zip(loaded, sizes):
             restored = iter(dataset)
             restored.set_state(state)
-            assert take(restored, 3) == expected[step * 8 :][: 3 * size]
+            assert by_position(restored, step * 8, size, 3) == expected[step * 8 :][: 3 * size]
         next(running)
 
 
@@ -64,6 +76,7 @@ def test_a_far_position_resumes_without_replay(config):
     [
         {"seed": 1},
         {"shuffle": False},
+        {"shuffle_groups": 2},
         {"max_frames": 10},
         {"num_sample_frames": 3},
         {"sample_random_frames": False},

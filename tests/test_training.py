@@ -194,4 +194,4 @@ def test_without_the_extra_the_commands_say_how_to_install_it(
     monkeypatch.delattr(yt, "train")
     monkeypatch.setitem(sys.modules, "flax", None)
     result = command(*words("train", tmp_path))
-    assert result.status == 1 and 'pip install ".[train]"' in result.err
+    assert result.status == 1 and 'pip install "yt8m-grain[train]"' in result.err

@@ -13,6 +13,7 @@ from yt8m_grain.config.data_config import DataConfig
 from yt8m_grain.conversion import inspection
 from yt8m_grain.conversion.local import convert
 from yt8m_grain.errors import DataError
+from yt8m_grain.loading.selection import open_dataset
 from yt8m_grain.store.dataset import Dataset
 from yt8m_grain.store.manifest import REPAIR
 from yt8m_grain.store.verification import verify
@@ -86,7 +87,9 @@ def _stats(args: argparse.Namespace) -> None:
     if args.config:
         config = DataConfig.from_yaml(args.config, **given)
     else:
-        suggested = inspection.describe_dataset(Dataset(args.path))["config"]
+        where = {k: v for k, v in given.items() if k in ("input_path", "cache_dir", "cache_bytes")}
+        given["input_path"] = dataset = open_dataset(DataConfig(global_batch_size=1, **where))
+        suggested = inspection.describe_dataset(dataset)["config"]
         suggested.pop("segment_labels", None)  # Statistics are of whole videos, unless asked.
         config = DataConfig(**suggested | given)
     draw = args.plot and plots.plotter(args.plot)

@@ -51,7 +51,8 @@ def plan_cache(
         worth &= by_this >= _NEARLY_ALL * by_all
     elif is_small and needed <= limit:
         worth = by_this > 0
-    shards.fetcher.worth_caching = worth
+    shards.fetcher.worth_caching, shards.fetcher.needed = worth, (by_this > 0) & (sizes > 0)
+    shards.fetcher.survey()
     _announce(cache, min(limit, int(sizes[worth].sum())))
 
     share = positions.count / positions.stream.batch_size

@@ -20,6 +20,7 @@ _CLOSING_SECONDS = 1.0
 class _Pipeline(Protocol):
     stream: Stream
     fingerprint: states.Fingerprint
+    must_wait: Callable[[], bool]
 
     @property
     def needs_size(self) -> bool: ...
@@ -35,7 +36,7 @@ class BatchIterator(grain.DatasetIterator[Batch]):
     def __init__(self, pipeline: _Pipeline) -> None:
         self._pipeline, self._position = pipeline, 0
         self._lock, self._process = threading.Lock(), os.getpid()
-        self._measures = pipeline.needs_size
+        self._measures, self._waits = pipeline.needs_size, pipeline.must_wait()
         batches, self._team = pipeline.prefetching(0)
         super().__init__(batches)
 
@@ -56,6 +57,8 @@ class BatchIterator(grain.DatasetIterator[Batch]):
             self._position = min(self._position + stream.batch_size, stream.length)
             if self._measures:
                 self._pipeline.measure(batch)
+            # The many threads that hide a bucket's latency would slow down reading from the cache.
+            if self._measures or self._waits != self._pipeline.must_wait():
                 self._restart()
                 self._parent.start_prefetch()
             return batch
@@ -107,7 +110,7 @@ class BatchIterator(grain.DatasetIterator[Batch]):
 
     def _restart(self) -> None:
         self._stop(0)
-        self._measures = self._pipeline.needs_size
+        self._measures, self._waits = self._pipeline.needs_size, self._pipeline.must_wait()
         batches, self._team = self._pipeline.prefetching(self._position)
         batches._ctx, self._parents = self._ctx, (batches,)
         if self.__dict__.pop("_stats", None):

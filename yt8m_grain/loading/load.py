@@ -82,9 +82,8 @@ def load(
         placement=placement,
     )
     fingerprint = state.fingerprint(stages, choice)
-    return Pipeline(
-        config, chain, fingerprint, batch_bytes, stages.classes, bool(added), storage.is_fetched
-    )
+    must_wait = storage.readers[stages.table].shards.must_wait if stages.features else bool
+    return Pipeline(config, chain, fingerprint, batch_bytes, stages.classes, bool(added), must_wait)
 
 
 def _computes_on_device(

@@ -1,5 +1,6 @@
 """What `load` returns: a Grain `IterDataset` that decides how far to work ahead."""
 
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import grain
@@ -39,14 +40,14 @@ class Pipeline(grain.IterDataset[Batch]):
         expected_bytes: int,
         classes: list[int] | None,
         has_user_transforms: bool,
-        is_fetched: bool,
+        must_wait: Callable[[], bool],
     ) -> None:
         super().__init__()
         self.stream, self.fingerprint = chain.positions.stream, fingerprint
         self.rows_per_epoch = self.stream.rows_per_epoch
         self.classes = np.array(classes) if classes else np.arange(config.num_classes)
         self._config, self._chain, self._expected_bytes = config, chain, expected_bytes
-        self._has_user_transforms, self._is_fetched = has_user_transforms, is_fetched
+        self._has_user_transforms, self.must_wait = has_user_transforms, must_wait
         self._spec: dict[str, jax.ShapeDtypeStruct] | None = None
 
     def __iter__(self) -> BatchIterator:
@@ -57,8 +58,9 @@ class Pipeline(grain.IterDataset[Batch]):
         cores = self._config.num_workers or machine.usable_cores()
         depth, team = min(cores, _MAX_THREADS) + _READY, threads.Team(cores)
         count = min(cores, _MAX_THREADS)
-        if self._is_fetched:  # These threads mostly wait, so that later steps' requests are sent.
-            count = depth = min(max(_ROWS_AHEAD // self._chain.positions.count, depth, 8), 64)
+        if self.must_wait():  # These threads mostly wait, so that later steps' requests are sent.
+            rows = self._chain.positions.count
+            count = depth = min(max(_ROWS_AHEAD // rows, depth, 8 if rows < 512 else 16), 64)
         if self._config.prefetch_bytes is None:
             depth = min(depth, max(1, _USUAL_PREFETCH_BYTES // self._expected_bytes))
         else:

@@ -69,7 +69,7 @@ def _open(path: str) -> IO[bytes]:
 def holdings(root: str) -> list[Holding]:
     """Every dataset in the cache, starting with the one that was opened longest ago."""
     found = []
-    for name in filter(_FOLDER.fullmatch, _names(root)):
+    for name in filter(_FOLDER.fullmatch, names_in(root)):
         folder, source, opened, is_in_use = f"{root}/{name}", "", 0.0, False
         with contextlib.suppress(OSError), open(f"{folder}/{_SOURCE}", "rb") as file:
             source, opened = (
@@ -79,12 +79,12 @@ def holdings(root: str) -> list[Holding]:
             is_in_use = True
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             is_in_use = False
-        matches = filter(None, map(_PIECE.fullmatch, _names(folder)))
+        matches = filter(None, map(_PIECE.fullmatch, names_in(folder)))
         found.append(Holding(folder, source, {m[0]: int(m[1]) for m in matches}, opened, is_in_use))
     return sorted(found, key=lambda holding: holding.last_opened)
 
 
-def _names(folder: str) -> list[str]:
+def names_in(folder: str) -> list[str]:
     try:
         return os.listdir(folder)
     except OSError:

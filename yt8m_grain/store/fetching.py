@@ -43,6 +43,7 @@ class Fetcher:
 
     Attributes:
         worth_caching: For each piece, whether a miss should fetch all of it.
+        needed: For each piece, whether this host will read from it.
     """
 
     def __init__(
@@ -50,13 +51,30 @@ class Fetcher:
     ) -> None:
         self.pieces, self.cache, self._shards, self._shard_of = pieces, kept, shards, shard_of_piece
         self.worth_caching = np.zeros(len(pieces), bool)
+        self.needed = np.ones(len(pieces), bool)
         self._is_on_disk = np.zeros(len(pieces), bool)
         self._path = _paths(shards, pieces, shard_of_piece)
         self._files = OpenFiles(len(pieces), self._path)
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether the cache is known to hold every piece that is needed."""
+        return not (self.needed > self._is_on_disk).any()
+
+    def survey(self) -> None:
+        """Notes which of the needed pieces the cache already holds."""
+        folders = {shard.cache_folder for shard in self._shards if shard.cache_folder}
+        if held := {f"{f}/{name}" for f in folders for name in cache_files.names_in(f)}:
+            for piece in self.needed.nonzero()[0].tolist():
+                self._is_on_disk[piece] = self._path(piece) in held
+
     def supply(self, numbers: Numbers, reads: np.ndarray, wanted: Numbers) -> Iterator[Numbers]:
         """As `Shards.supply`. The numbers must be in ascending order."""
         pieces, attempts = self.pieces.of(numbers), np.zeros(len(numbers), np.int8)
+        if self._is_on_disk[mine := pieces[wanted]].all():
+            yield from self._from_disk(reads, wanted, mine)
+            wanted = wanted[failed(reads, wanted)]
+            attempts[wanted] = 1
         while len(wanted):
             reads["status"][wanted] = Status.PENDING.value
             deliveries: list[_Delivery] = []

@@ -28,6 +28,7 @@ class Shards:
     ) -> None:
         self.paths = [shard.path for shard in shards]
         self.is_fetched = np.array([shard.is_fetched for shard in shards], bool)
+        self._has_fetched = bool(self.is_fetched.any())
         self._shards, self._index, self._table, self._cache = shards, index, table, cache
         self._firsts = np.cumsum([0, *(shard.file.records for shard in shards)])
         self._files = OpenFiles(len(shards), self.paths.__getitem__)
@@ -41,6 +42,10 @@ class Shards:
         pieces = Pieces(self._index, self._table, self._firsts, sums)
         return Fetcher(self._shards, pieces, self.shard_of(pieces.firsts), self._cache)
 
+    def must_wait(self) -> bool:
+        """Whether some of the records that are needed still have to come by request."""
+        return self._has_fetched and not self.fetcher.is_complete
+
     def shard_of(self, numbers: Numbers) -> Numbers:
         return self._firsts.searchsorted(numbers, side="right") - 1
 
@@ -49,6 +54,9 @@ class Shards:
 
         The caller does a group's reads before it asks for the next group.
         """
+        if self._has_fetched and self.is_fetched.all():
+            yield from self.fetcher.supply(numbers, reads, wanted)
+            return
         shards = self.shard_of(numbers[wanted])
         if (is_fetched := self.is_fetched[shards]).any():
             yield from self.fetcher.supply(numbers, reads, wanted[is_fetched])

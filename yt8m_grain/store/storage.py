@@ -51,11 +51,6 @@ class Storage:
         other._make_readers()
         return other
 
-    @property
-    def is_fetched(self) -> bool:
-        """Whether some records come by request, and not from files that are read in place."""
-        return bool(self.readers["video"].shards.is_fetched.any())
-
     def _set_cache(self, cache_dir: files.PathLike | None, cache_bytes: int | None) -> None:
         self.cache_dir, self.cache_bytes = cache_dir, cache_bytes
         is_wanted = cache_bytes != 0 and (cache_dir or any(map(files.is_remote, self.folders)))

@@ -39,7 +39,8 @@ def train(
     validation: yt.DataConfig | None = None,
 ) -> bool:
     """Trains to the last step and returns True, or saves on SIGTERM and returns False."""
-    dataset = yt.Dataset(config.input_path)
+    dataset = yt.Dataset(config.input_path, config.cache_dir, config.cache_bytes)
+    config = dataclasses.replace(config, input_path=dataset)
     if not (dataset.schema.label_field or dataset.num_segments):
         raise yt.DataError(f"{dataset.path} has no labels. Train on a split that has them.")
     with _sigterm() as stopping, RunDir(run_dir, create=True) as run:

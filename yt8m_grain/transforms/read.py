@@ -80,7 +80,7 @@ class ReadFrames(Transform):
         for target in () if needed.all() else targets:
             target.array[~needed] = b"" if target.array.dtype == object else 0
         rows, is_cut = needed.nonzero()[0], plan.starts is not None
-        if is_cut and all(storage.index.has_field("segment", target.name) for target in targets):
+        if is_cut and self._segment_records_serve(targets):
             segments = self._stored_segments(plan.videos[rows], frames[rows])
             if (found := segments >= 0).any():
                 wanted = Wanted(rows[found], segments[found], frames)
@@ -89,6 +89,13 @@ class ReadFrames(Transform):
         if len(rows) and targets:
             wanted = Wanted(rows, plan.videos[rows], frames, will_return=is_cut)
             storage.readers["video"].gather(wanted, targets)
+
+    def _segment_records_serve(self, targets: list[Target]) -> bool:
+        storage = self.dataset.storage
+        videos, segments = (storage.readers[table].shards for table in ("video", "segment"))
+        # A whole video from the cache is quicker than a segment from a bucket.
+        is_nearer = videos.must_wait() or not segments.must_wait()
+        return is_nearer and all(storage.index.has_field("segment", t.name) for t in targets)
 
     def _stored_segments(self, videos: Numbers, frames: Int64[np.ndarray, "R T"]) -> Numbers:
         """For each row, a small stored record that holds all its frames, or -1."""

@@ -1,0 +1,76 @@
+"""`shuffle_groups`: its order, and what it spares the hosts that read a bucket."""
+
+import json
+import os
+
+import numpy as np
+import pytest
+
+import yt8m_grain as yt
+from tests import bucket_program, host_program, programs, records
+from yt8m_grain.transforms import order
+
+
+def test_golden_order():
+    found = [
+        order.grouped_rows(np.arange(22), 11, 3, seed=0).tolist(),
+        order.grouped_rows(10**12 + np.arange(6), 3_888_919, 64, seed=1).tolist(),
+    ]
+    assert found == [
+        [2, 4, 7, 1, 3, 6, 0, 5, 8, 9, 10, 8, 1, 4, 7, 0, 5, 6, 2, 3, 9, 10],
+        [12950, 107979, 153146, 186917, 281529, 329212],
+    ]
+
+
+@pytest.mark.parametrize(("size", "groups"), [(8, 8), (37, 4), (519, 8), (4099, 2), (65_537, 64)])
+def test_an_epoch_is_a_permutation_in_which_each_position_keeps_to_its_run(size, groups):
+    positions, length = np.arange(3 * size).reshape(3, size), size // groups
+    rows = order.grouped_rows(positions.ravel(), size, groups, seed=5).reshape(3, size)
+    assert (np.sort(rows) == np.arange(size)).all()
+    inside = slice(groups * length)
+    assert (rows[:, inside] // length == positions[:, inside] % groups).all()
+    if length > 8:
+        orders = {tuple(e[e // length == run] % length) for e in rows for run in range(groups)}
+        assert len(orders) == 3 * groups
+
+
+def test_a_batch_is_sorted_by_group_and_groups_need_shuffling(config):
+    made = config(shuffle=True, shuffle_groups=4, num_epochs=2, max_frames=1)
+    seen = [row and row[0] for batch in yt.load(made) for row in records.frames_in(batch)]
+    positions = np.arange(80).reshape(10, 2, 4).transpose(0, 2, 1).ravel()
+    rows = order.grouped_rows(positions, 37, 4, seed=0)
+    assert seen == [row if position < 74 else None for position, row in zip(positions, rows)]
+    assert yt.statistics.compute(made).num_rows == len(yt.collect(yt.load(made))["labels"]) / 2
+    assert (
+        iter(yt.load(config(shuffle_groups=99))).get_state() == iter(yt.load(config())).get_state()
+    )
+
+
+def test_groups_that_do_not_fit_are_refused_and_several_datasets_get_a_warning(config, stored):
+    for settings in ({"shuffle_groups": 3}, {"shuffle_groups": 40, "global_batch_size": 40}):
+        with pytest.raises(yt.DataError, match="divides global_batch_size"):
+            yt.load(config(shuffle=True, **settings))
+    with pytest.warns(UserWarning, match="a device sees only one of them"):
+        yt.load(config(input_path=[stored, stored], shuffle=True, shuffle_groups=2))
+
+
+def test_four_hosts_fetch_little_more_than_they_use_and_two_continue(uploaded, tmp_path):
+    rng = np.random.default_rng(0)
+    vectors = ({"id": n, "x": rng.random(1152, "f4")} for n in range(4000))
+    frames = ({"id": n, "x": rng.integers(0, 256, (200, 1152), "u1")} for n in range(400))
+    small, large = yt.write(vectors, tmp_path / "small"), yt.write(frames, tmp_path / "large")
+    words = "-m", "tests.bucket_program", uploaded(small.path), uploaded(large.path)
+
+    def run(count, state):
+        with programs.hosts(count, *words, tmp_path / str(count), json.dumps(state)) as hosts:
+            return [json.loads(programs.finish(host).splitlines()[-1]) for host in hosts]
+
+    reports = run(4, None)
+    for name in reports[0].keys() - {"advice"}:
+        size = os.path.getsize((small if "small" in name else large).shard_paths[0])
+        assert 0.9 < sum(report[name]["bytes"] for report in reports) / size <= 1.2, name
+    assert "Set shuffle_groups=8" in reports[0]["advice"][0]
+    batches = iter(yt.load(yt.DataConfig(large, 64, **bucket_program.GROUPED)))
+    batches.set_state(state := reports[0]["groups"]["state"])
+    assert state["position"] == 800
+    assert run(2, state) == [host_program.digests(batches, 3)] * 2
