@@ -9,15 +9,15 @@ import argparse
 import sys
 
 import yt8m_grain as yt
-from yt8m_grain.cli import data, running
+from yt8m_grain.cli import conversion, running
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    data.add_conversion_arguments(parser)
+    conversion.add_conversion_arguments(parser)
     parser.add_argument("--workers", type=int, help="processes (default: every core)")
     options = parser.parse_args(running.arguments(None))
-    print(data.summary(yt.convert(**vars(options))))
+    print(conversion.summary(yt.convert(**vars(options))))
 
 
 if __name__ == "__main__":

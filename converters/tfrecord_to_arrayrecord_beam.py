@@ -3,14 +3,14 @@
     python converters/tfrecord_to_arrayrecord_beam.py 'raw/train*.tfrecord' data/train \\
         --runner=FnApiRunner --direct_running_mode=multi_processing --direct_num_workers=8
 
-The dataset is identical to the local converter's. docs/converting.md has the Dataflow command.
+This is `yt8m-grain convert --beam` as a script to adapt. docs/converting.md covers Dataflow.
 """
 
 import argparse
 import sys
 
-from yt8m_grain.cli import data, running
-from yt8m_grain.conversion.beam import convert_on_beam
+import yt8m_grain as yt
+from yt8m_grain.cli import conversion, running
 
 
 def main() -> None:
@@ -19,9 +19,9 @@ def main() -> None:
         epilog="Any other flag is one of Beam's pipeline options. Write those as --name=value.",
         allow_abbrev=False,
     )
-    data.add_conversion_arguments(parser)
+    conversion.add_conversion_arguments(parser)
     options, pipeline_args = parser.parse_known_args(running.arguments(None))
-    print(data.summary(convert_on_beam(pipeline_args=pipeline_args, **vars(options))))
+    print(conversion.summary(yt.convert(**vars(options), beam=pipeline_args)))
 
 
 if __name__ == "__main__":

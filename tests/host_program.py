@@ -109,6 +109,18 @@ def resumed(path, checkpoints, saves):
     return {"weights": to_host(saved["model"]["w"]).tolist(), "batches": digests(batches, 2)}
 
 
+def differences(path):
+    """What `check_hosts` says when all hosts agree, and when the last has other data or classes."""
+    is_last, said = jax.process_index() == jax.process_count() - 1, []
+    stale = STREAMS["several datasets"]["input_path"][0]
+    for settings in ({"num_workers": 1}, {"input_path": stale}, {"classes": [2, 1]}):
+        try:
+            said.append(yt.check_hosts(yt.load(make_config(path, **settings if is_last else {}))))
+        except yt.DataError as error:
+            said.append(str(error))
+    return said
+
+
 def main():
     parser = argparse.ArgumentParser()
     for name in ("path", "checkpoints", "folder", "--coordinator"):
@@ -127,6 +139,7 @@ def main():
         found[name]["scores"] = scores(args.path, sharding, Path(args.folder, name))
         on_device = make_config(args.path, dequantize_on="device", max_frames=3)
         found[name]["codes"] = records.frames_in(yt.collect(yt.load(on_device, sharding)))
+    found["differences"] = differences(args.path)
     found["renamed"] = renamed(args.path, yt.data_parallel())
     found["resumed"] = resumed(args.path, args.checkpoints, saves=args.num_hosts == 2)
     print("\n" + json.dumps(found))

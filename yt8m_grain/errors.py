@@ -2,8 +2,22 @@
 
 import difflib
 import errno
+import os
 import resource
+import sys
+import warnings
 from collections.abc import Iterable
+
+# What `accept` can name. Each is a warning about data that may be meant as it is.
+ACCEPTABLE = (
+    "dropped_frames",
+    "duplicates",
+    "label_indices",
+    "mixed_releases",
+    "unlabelled",
+    "vocabulary",
+)
+_PACKAGE = os.path.dirname(__file__) + os.sep
 
 
 class DataError(ValueError):
@@ -14,6 +28,18 @@ class ExplainedError(OSError):
     """A failure of input or output whose message already has the cause and the remedy."""
 
     status: int | None = None  # The HTTP status, if a server refused.
+
+
+def warn(message: str, accept: str | None = None) -> None:
+    """Warns at the user's own line, so Python shows it once. `accept` is what silences it."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message + (if_meant(accept) if accept else ""), stacklevel=level)
+
+
+def if_meant(accept: str) -> str:
+    return f' If you mean it, set accept="{accept}" (for convert, --accept {accept}).'
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

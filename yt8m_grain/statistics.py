@@ -15,7 +15,6 @@ from yt8m_grain.errors import DataError, nearest
 from yt8m_grain.io import files
 from yt8m_grain.loading.load import load
 from yt8m_grain.loading.selection import open_dataset
-from yt8m_grain.store.features import choose_features
 from yt8m_grain.transforms.plan import Batch, plan_of
 
 __all__ = ["Statistics", "compute"]
@@ -160,12 +159,13 @@ def compute(
         drop_remainder=False,
         dtype="float32",
     )
-    features = choose_features(dataset, config.feature_names, config.feature_dtypes)
     moments: dict[str, Moments] = {}
     counts: Any = 0
     totals: Any = 0
     lengths = np.zeros(0, np.int64)
-    parts = load(one_pass, transforms=[*transforms, _Summarize([f.name for f in features])])
+    names = config.feature_names
+    summarize = _Summarize(list(dataset.schema.default_features() if names is None else names))
+    parts = load(one_pass, transforms=[*transforms, summarize])
     steps = -(-parts.rows_per_epoch // config.global_batch_size)
     for part in tqdm(parts, "Reading", steps, unit="batch", mininterval=1, disable=not progress):
         moments = {k: moments[k] + m if k in moments else m for k, m in part["moments"].items()}
@@ -176,6 +176,6 @@ def compute(
     variance = np.concatenate([[], *(m.squares / max(m.count - 1, 1) for m in moments.values())])
     sizes = {key: len(m.mean) for key, m in moments.items()}
     if "video_matrix" in sizes:
-        sizes = {feature.name: feature.width for feature in features if not feature.is_string}
+        sizes = {feature.name: feature.width for feature in parts.features if not feature.is_string}
         sizes = sizes if sum(sizes.values()) == len(mean) else {}
     return Statistics(mean, np.maximum(variance, 0), counts, totals, lengths, sizes, smoothing)

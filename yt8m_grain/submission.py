@@ -90,7 +90,7 @@ class VideoWriter(_Writer):
         if self._csv:
             classes = classes if self._classes is None else self._classes[classes]
             for identity, labels, values in zip(ids, classes[real].tolist(), scores[real].tolist()):
-                self._csv.writerow([identity, " ".join(map("{} {:f}".format, labels, values))])
+                self._csv.writerow([identity, " ".join(map("{} {:.6g}".format, labels, values))])
 
 
 class SegmentWriter(_Writer):

@@ -9,9 +9,9 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from yt8m_grain.errors import DataError
-from yt8m_grain.loading.pipeline import Pipeline
+from yt8m_grain.loading.pipeline import pipeline_of
 from yt8m_grain.loading.stream import ENDLESS, Stream
-from yt8m_grain.transforms.plan import Batch
+from yt8m_grain.transforms.plan import Batch, StridedStarts
 
 
 def real_rows(batch: Mapping[str, Any]) -> Any:
@@ -39,14 +39,7 @@ def collect(batches: grain.IterDataset[Batch]) -> dict[str, np.ndarray]:
         >>> yt.collect(yt.load(yt.DataConfig("data/train", 16, feature_names=[])))["labels"].shape
         (24, 3862)
     """
-    source: Any = batches
-    while not isinstance(source, Pipeline):
-        if len(parents := getattr(source, "parents", [])) != 1:
-            raise DataError(
-                f"{batches!r:.100} is not from `load`. Pass its result, or a `.map` of it."
-            )
-        source = parents[0]
-    stream = source.stream
+    stream = pipeline_of(batches).stream
     if stream.length == ENDLESS:
         raise DataError("These batches never end. Set num_epochs, or is_training=False.")
     most = min(stream.length, len(stream.steps(0)) * stream.batch_size)
@@ -124,6 +117,10 @@ def _windows(batches: Iterable[Mapping[str, Any]], key: str) -> Iterator[tuple[A
     for batch in batches:
         if "segment_start_times" not in batch or "video_ids" not in batch:
             raise DataError("Merging needs ids: load with window_stride and include_video_id.")
+        if isinstance(batch["segment_start_times"], StridedStarts):
+            raise DataError(
+                "These windows skip frames, so they cannot be merged. Unset frame_stride."
+            )
         counts, values = to_host(batch["num_frames"]).ravel(), to_host(batch[key])
         rows = zip(
             batch["video_ids"], batch["segment_start_times"].tolist(), counts.tolist(), values

@@ -3,18 +3,21 @@
 import argparse
 from collections.abc import Sequence
 
-from yt8m_grain.cli import cache, data, models
+from yt8m_grain.cli import cache, conversion, data, models
 from yt8m_grain.cli.running import arguments, reporting
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="yt8m-grain", description="YouTube-8M for JAX.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    conversion.add_commands(commands)
     data.add_commands(commands)
     models.add_commands(commands)
     cache.add_commands(commands)
     # argparse gives up on positionals that follow a flag, and KEY=VALUE may come anywhere.
     args, rest = parser.parse_known_args(arguments(argv))
+    if getattr(args, "beam", False):
+        args.unknown, rest = rest, []
     if rest and ("overrides" not in args or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if rest:

@@ -1,4 +1,4 @@
-"""The commands convert, inspect, verify and stats."""
+"""The commands inspect, verify and stats."""
 
 import argparse
 import json
@@ -8,23 +8,22 @@ import numpy as np
 
 from yt8m_grain import statistics
 from yt8m_grain.analysis import plots
+from yt8m_grain.cli.conversion import add_conversion_arguments, summary
 from yt8m_grain.cli.running import settings
+from yt8m_grain.config import class_lists
 from yt8m_grain.config.data_config import DataConfig
+from yt8m_grain.config.vocabulary import named
 from yt8m_grain.conversion import inspection
-from yt8m_grain.conversion.local import convert
 from yt8m_grain.errors import DataError
 from yt8m_grain.loading.selection import open_dataset
-from yt8m_grain.store.dataset import Dataset
 from yt8m_grain.store.manifest import REPAIR
 from yt8m_grain.store.verification import verify
 
+# Copies of the first release's scripts import these two from here.
+__all__ = ["add_commands", "add_conversion_arguments", "summary"]
+
 
 def add_commands(commands: Any) -> None:
-    parser = commands.add_parser("convert", help="convert TFRecords into a dataset")
-    add_conversion_arguments(parser)
-    parser.add_argument("--workers", type=int, help="processes (default: every core)")
-    parser.set_defaults(run=_convert)
-
     parser = commands.add_parser("inspect", help="describe a dataset or raw TFRecords")
     parser.add_argument("paths", nargs="+", metavar="PATH")
     parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
@@ -42,29 +41,6 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--output", metavar="FILE", help="save the statistics as .npz")
     parser.add_argument("--plot", metavar="FILE", help="draw label frequencies and frame lengths")
     parser.set_defaults(run=_stats)
-
-
-def add_conversion_arguments(parser: argparse.ArgumentParser) -> None:
-    """The arguments that local and Beam conversion share, named as `convert` names them."""
-    add = parser.add_argument
-    add("sources", nargs="+", metavar="SOURCES", help="files, folders or globs, local or gs://")
-    add("destination", metavar="DESTINATION", help="a new or empty folder, local or gs://")
-    add("--features", metavar="NAME,...", action="append", help="keep only these features")
-    add("--exclude", metavar="NAME,...", action="append", default=[], help="leave these out")
-    add("--id-field", metavar="KEY", help="the id's key, if it is not found by itself")
-    add("--label-field", metavar="KEY", help="the labels' key, if it is not found by itself")
-    add("--skip-bad", action="store_true", help="leave bad files out, and list them")
-    add("--overwrite", action="store_true", help="replace another dataset")
-    add("--shard-bytes", type=int, metavar="N", help="the size to aim for in a shard")
-
-
-def summary(dataset: Dataset) -> str:
-    segments = f" and {dataset.num_segments} rated segments" if dataset.num_segments else ""
-    return f"{dataset.path}: {len(dataset)} videos{segments} in {len(dataset.shard_paths)} shards"
-
-
-def _convert(args: argparse.Namespace) -> None:
-    print(summary(convert(**{name: v for name, v in vars(args).items() if name != "run"})))
 
 
 def _inspect(args: argparse.Namespace) -> None:
@@ -101,9 +77,12 @@ def _stats(args: argparse.Namespace) -> None:
             f"{name}[{len(mean)}]: column means {mean.min():.4g} to {mean.max():.4g}, "
             f"standard deviations {deviation.min():.4g} to {deviation.max():.4g}"
         )
-    for label in np.argsort(-found.label_counts, kind="stable")[:10]:
-        if count := found.label_counts[label]:
-            print(f"label {label}: {count} rows, prior {found.label_priors[label]:.4g}")
+    classes = class_lists.resolve(config, "classes") or range(config.num_classes)
+    vocabulary = class_lists.vocabulary_of(config)
+    for column in np.argsort(-found.label_counts, kind="stable")[:10]:
+        if count := found.label_counts[column]:
+            label, prior = named(vocabulary, classes[column]), found.label_priors[column]
+            print(f"label {label}: {count} rows, prior {prior:.4g}")
     if args.output:
         found.save(args.output)
     if draw:

@@ -1,5 +1,7 @@
 """What every command and script does before and after its own work."""
 
+import functools
+import io
 import os
 import sys
 import warnings
@@ -18,9 +20,12 @@ def arguments(argv: Sequence[str] | None) -> list[str]:
 
 def reporting(work: Callable[[], int | None]) -> int:
     """Runs `work` and gives the exit status. What the user can mend is told with no traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A path or an id need not be UTF-8.
     with warnings.catch_warnings():
-        warnings.filterwarnings("always", category=UserWarning, module="yt8m_grain")
-        warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)
+        warnings.simplefilter("always", UserWarning)
+        say = functools.cache(lambda text: print(f"Warning: {text}", file=sys.stderr))
+        warnings.showwarning = lambda message, *_: say(str(message))
         try:
             return work() or 0
         except (DataError, OSError) as error:

@@ -76,6 +76,12 @@ class DataConfig:
         "per-video vectors, widest first. `[]` gives labels only, and reads no record.",
         "resolved",
     )
+    extra_inputs: PathLike | Dataset | Sequence[PathLike | Dataset] | None = setting(
+        kinds.INPUTS,
+        None,
+        "Other datasets, joined by id, whose features can be named in `feature_names`.",
+        "resolved",
+    )
     feature_sizes: Sequence[int] | None = setting(
         kinds.many(kinds.COUNT),
         None,
@@ -124,11 +130,13 @@ class DataConfig:
         None,
         "The classes that become the columns of `labels`, in order: indices, names, or a table of "
         "them.",
+        per_host=True,
     )
     vocabulary: PathLike | Vocabulary | None = setting(
         kinds.VOCABULARY,
         None,
         "A table of class names or a `Vocabulary`, for choosing classes by name.",
+        per_host=True,
     )
     include_video_id: bool = setting(
         kinds.FLAG, False, "Adds `video_ids` and, for segments and windows, `segment_start_times`."
@@ -139,8 +147,9 @@ class DataConfig:
     joins: Mapping[str, tuple[PathLike, PathLike]] | None = setting(
         kinds.JOINS,
         None,
-        "Adds your own per-video arrays, as `{key: (ids, values)}`: a file of ids, and a local "
+        "Adds your own per-video arrays, as `{key: (ids, values)}`: a file of ids, and a "
         "`.npy` file with a row for each.",
+        per_host=True,
     )
 
     max_frames: int = setting(
@@ -153,6 +162,24 @@ class DataConfig:
         kinds.FLAG,
         True,
         "If true, frames are drawn with replacement. If false, they are a run from a random start.",
+        "value",
+    )
+    frame_sampling: str | None = setting(
+        kinds.choice("random", "run", "uniform", "jittered"),
+        None,
+        "How `num_sample_frames` are taken: `random`, `run`, `uniform` (evenly spaced) or "
+        "`jittered` (a random one from each equal part). The default follows "
+        "`sample_random_frames`.",
+        "resolved",
+    )
+    frame_stride: int = setting(
+        kinds.COUNT, 1, "Keeps only the frames of a row that are this many apart.", "value"
+    )
+    align_frames: str = setting(
+        kinds.choice("cut", "stretch"),
+        "cut",
+        "For streams of unequal length: `cut` them to the shortest, or `stretch` them to the "
+        "longest by repeating frames.",
         "value",
     )
     segment_labels: bool = setting(kinds.FLAG, False, "Makes a row of each rated segment.", "value")
@@ -189,34 +216,81 @@ class DataConfig:
     exclude_ids: Sequence[str | bytes] | PathLike | None = setting(
         kinds.IDS, None, "Leaves these videos out. It takes what `include_ids` takes.", "resolved"
     )
+    require_classes: Sequence[int | str] | PathLike | None = setting(
+        kinds.CLASSES,
+        None,
+        "Keeps the rows that have one of these labels or, with `segment_labels`, a rating of one. "
+        "It takes what `classes` takes.",
+        "resolved",
+    )
+    min_frames: int | None = setting(
+        kinds.whole(0),
+        None,
+        "Keeps the videos that have at least this many frames, after `align_frames`.",
+        "value",
+    )
+
+    class_balance: float | None = setting(
+        kinds.NUMBER,
+        None,
+        "Samples rare classes more often. It is a power in (0, 1]: a row weighs the sum, over its "
+        "classes, of `count ** -power`.",
+        "resolved",
+    )
+    input_weights: Sequence[float] | None = setting(
+        kinds.WEIGHTS,
+        None,
+        "The share of an epoch's rows that comes from each dataset of `input_path`.",
+        "resolved",
+    )
+    video_weights: tuple[PathLike, PathLike] | None = setting(
+        kinds.PAIR,
+        None,
+        "A weight for each video, as `(ids, values)`: a file of ids, and a `.npy` file with a "
+        "number for each.",
+        "resolved",
+    )
+
+    accept: Sequence[str] = setting(
+        kinds.ACCEPT,
+        (),
+        "Says that unusual data is meant, which silences the warning about it. Each warning names "
+        "the word to list here.",
+        per_host=True,
+    )
 
     cache_dir: PathLike | None = setting(
         kinds.NAME,
         None,
         "Where this host keeps what it has fetched from a bucket. The default is your cache "
         "folder. If it is set, a path on a mounted file system is cached too.",
+        per_host=True,
     )
     cache_bytes: int | None = setting(
         kinds.whole(0, 2**62),
         None,
         "The most that the cache may hold, or 0 for no cache. The default is half of the free "
         "space, counting what the cache holds as free.",
+        per_host=True,
     )
     num_workers: int | None = setting(
         kinds.whole(1, 1024),
         None,
         "The cores that loading uses. The default is all that the process or its container has.",
+        per_host=True,
     )
     worker_type: str = setting(
         kinds.choice("thread", "process"),
         "thread",
         "Has no effect. Threads do all the work, since the compiled kernel releases the GIL.",
+        per_host=True,
     )
     prefetch_bytes: int | None = setting(
         kinds.whole(0, 2**62),
         None,
         "The most that prefetched batches may take on this host's devices. The default is about "
         "1 GiB, but at least one batch.",
+        per_host=True,
     )
     dequantize_on: str = setting(
         kinds.choice("auto", "host", "device"),
@@ -227,12 +301,8 @@ class DataConfig:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value, kind = getattr(self, field.name), field.metadata["kind"]
-            if value is None and field.default is None:
-                continue
-            try:
-                object.__setattr__(self, field.name, kind.clean(value))
-            except (ValueError, TypeError, KeyError, AttributeError, OverflowError):
-                raise DataError(f"{field.name} is {value!r:.200}. Give {kind.expected}.") from None
+            if value is not None or field.default is not None:
+                object.__setattr__(self, field.name, kind.checked(field.name, value))
         self._check_combinations()
 
     @property
@@ -245,7 +315,22 @@ class DataConfig:
         """Whether the rows are shuffled: `shuffle` if it is set, and otherwise `is_training`."""
         return self.is_training if self.shuffle is None else self.shuffle
 
+    @property
+    def sampling(self) -> str:
+        """`frame_sampling` if it is set, and otherwise what `sample_random_frames` asks for."""
+        return self.frame_sampling or ("random" if self.sample_random_frames else "run")
+
     def _check_combinations(self) -> None:
+        if not self.sample_random_frames and self.sampling != "run":
+            raise DataError(
+                f"frame_sampling is {self.frame_sampling!r}, but sample_random_frames=False asks "
+                "for a run. Leave sample_random_frames out."
+            )
+        if self.align_frames == "stretch" and self.segment_labels:
+            raise DataError(
+                'align_frames is "stretch", which would move the frames that segment_labels rate. '
+                "Unset one of them."
+            )
         if self.min_quantized_value >= self.max_quantized_value:
             raise DataError(
                 f"min_quantized_value is {self.min_quantized_value}. Give one below "

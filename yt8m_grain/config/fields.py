@@ -18,13 +18,15 @@ def setting(
     default: object,
     help: str,
     fingerprint: Literal["value", "resolved"] | None = None,
+    per_host: bool = False,
 ) -> Any:
     """A dataclass field.
 
     One that chooses rows or frames is in the state's fingerprint: by its value, or by what it
-    resolves to once the data is open.
+    resolves to once the data is open. Hosts may differ in one that is `per_host` or resolved.
     """
     metadata = {"kind": kind, "help": help, "fingerprint": fingerprint}
+    metadata["per_host"] = per_host or fingerprint == "resolved"
     return dataclasses.field(default=default, metadata=metadata, hash=kind.hashable)
 
 

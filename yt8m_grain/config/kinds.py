@@ -5,11 +5,13 @@ import math
 import numbers
 import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from yt8m_grain.config.vocabulary import Vocabulary
+from yt8m_grain.errors import ACCEPTABLE, DataError
 from yt8m_grain.store.dataset import Dataset
 
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -22,6 +24,16 @@ class Kind:
     expected: str
     clean: Callable[[Any], Any]
     hashable: bool = True
+
+    def checked(self, name: str, value: Any) -> Any:
+        try:
+            return self.clean(value)
+        except (ValueError, TypeError, KeyError, AttributeError, OverflowError):
+            raise DataError(f"{name} is {value!r:.200}. Give {self.expected}.") from None
+
+
+class Split(tuple[str, ...]):
+    """A list that was typed as one string, so that a comma may have been part of an item."""
 
 
 def whole(least: int, most: int = 2**31 - 1) -> Kind:
@@ -49,6 +61,8 @@ def many(kind: Kind) -> Kind:
             value = [part.strip() for part in value.split(",") if part.strip()]
         if isinstance(value, Mapping):
             raise TypeError
+        if isinstance(value, set | frozenset) and any(isinstance(item, str) for item in value):
+            value = sorted(value, key=str)  # The order of strings in a set differs between hosts.
         single = isinstance(value, numbers.Number | bytes)
         return tuple(map(kind.clean, [value] if single else value))
 
@@ -68,40 +82,58 @@ def _finite(value: Any) -> float:
 
 
 def _name(value: Any) -> str:
-    if not (text := os.fspath(value)) or not isinstance(text, str):
+    if not (text := os.fsdecode(value)):
         raise ValueError
     return text
 
 
 def _inputs(value: Any) -> str | tuple[str, ...] | Dataset:
-    if isinstance(value, str | os.PathLike | Dataset):
+    if isinstance(value, str | bytes | os.PathLike | Dataset):
         return value if isinstance(value, Dataset) else _name(value)
+    if isinstance(value, Mapping):
+        raise TypeError
+    value = sorted(value, key=str) if isinstance(value, set | frozenset) else value
     parts = (item.storage.folders if isinstance(item, Dataset) else [item] for item in value)
     return tuple(_name(path) for part in parts for path in part)
 
 
-def _ids(value: Any) -> str | tuple[str | bytes, ...]:
+def _is_one_file(value: Any) -> bool:
+    is_text = isinstance(value, str)
+    return os.path.isfile(os.path.expanduser(value)) if is_text else isinstance(value, os.PathLike)
+
+
+def _ids(value: Any) -> str | tuple[str | bytes | Path, ...]:
+    """A string is a file. Whether an item of a tuple is one depends on the dataset's ids."""
     if isinstance(value, str | os.PathLike) and _name(value).lower().endswith((".txt", ".npy")):
         return _name(value)
     items = value.ravel().tolist() if isinstance(value, np.ndarray) else value
-    return many(Kind("", _id)).clean(items)
+    return many(Kind("", _id)).clean([items] if _is_one_file(items) else items)
 
 
-def _id(value: Any) -> str | bytes:
-    return (
-        value
-        if isinstance(value, bytes)
-        else _name(str(value) if isinstance(value, int) else value)
-    )
+def _id(value: Any) -> str | bytes | Path:
+    if isinstance(value, bytes | os.PathLike):
+        return value if isinstance(value, bytes) else Path(value)
+    return _name(str(value) if isinstance(value, numbers.Integral) else value)
 
 
-def _class(value: Any) -> int | str:
-    return value if isinstance(value, str) else whole(0).clean(value)
+def _classes(value: Any) -> tuple[int | str | Path, ...]:
+    items = many(Kind("", _class)).clean([value] if _is_one_file(value) else value)
+    return Split(items) if isinstance(value, str | Split) else items
+
+
+def _class(value: Any) -> int | str | Path:
+    if isinstance(value, str | os.PathLike):
+        return value if isinstance(value, str) else Path(value)
+    return whole(0).clean(value)
+
+
+def _pair(value: Any) -> tuple[str, str]:
+    ids, values = many(NAME).clean(value)
+    return ids, values
 
 
 def _joins(value: Any) -> dict[str, tuple[str, str]]:
-    pairs = {_name(key): many(NAME).clean(pair) for key, pair in value.items()}
-    return {key: (ids, values) for key, (ids, values) in pairs.items()}
+    return {_name(key): _pair(pair) for key, pair in value.items()}
 
 
 FLAG = Kind("true or false", _flag)
@@ -109,10 +141,15 @@ NUMBER = Kind("a finite number", _finite)
 NAME = Kind("a name or a path", _name)
 COUNT = whole(1)
 SEED = whole(-(2**63), 2**64 - 1)
-IDS = Kind("a list of ids, or a .txt or .npy file of them", _ids)
+IDS = Kind("a list of ids, or a file of them", _ids)
 VOCABULARY = Kind("a path or a Vocabulary", lambda v: v if isinstance(v, Vocabulary) else _name(v))
-INPUTS = Kind("a path, a Dataset, or a list of them", _inputs)
-CLASSES = many(Kind("an index or a name", _class))
+INPUTS = Kind(
+    "a path, a Dataset, or a list of them. To mix datasets in shares, set input_weights", _inputs
+)
+CLASSES = Kind("a list of indices or names, or a file of them", _classes)
+ACCEPT = many(choice(*ACCEPTABLE))
+WEIGHTS = many(Kind("a number", float))
+PAIR = Kind("a pair of a file of ids and a .npy file", _pair)
 JOINS = Kind("{key: [ids file, .npy file]}", _joins, hashable=False)
 DTYPES = many(
     choice("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64", "bytes")

@@ -1,12 +1,14 @@
 """Checks one of the user's own examples, and puts it in the form that the writer takes."""
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from yt8m_grain.conversion.labels import as_array
 from yt8m_grain.errors import DataError
 from yt8m_grain.store.record import Scaled
 from yt8m_grain.store.schema import RATINGS, Example, Field, Schema
@@ -19,6 +21,7 @@ Quantization = tuple[float, float] | str
 class Packer:
     shapes: Mapping[str, Shape]
     quantize: Mapping[str, Quantization]
+    frames: Collection[str] = ()  # Names that have a value per frame, even if they are 1-D.
     clipped: int = 0  # Values that lay outside a fixed range.
 
     def __post_init__(self) -> None:
@@ -30,6 +33,7 @@ class Packer:
                 raise DataError(f"quantize[{name!r}] is {how!r}. Give (low, high) or 'minmax'.")
 
     def pack(self, example: Any) -> Example:
+        """The example's labels are left as they were given: indices or a multi-hot row."""
         if not isinstance(example, Mapping) or "id" not in example:
             raise DataError("it must be a dict with an 'id', its 'labels' and named arrays")
         if absent := (self.shapes.keys() | self.quantize.keys()) - example.keys():
@@ -38,13 +42,14 @@ class Packer:
         identity = bytes(identity) if isinstance(identity, bytes) else str(identity).encode()
         if not identity:
             raise DataError("its id is empty, which marks a padding row")
-        labels = np.ravel(() if example.get("labels") is None else example["labels"])
-        if len(labels) and (labels.dtype.kind not in "iu" or labels.min() < 0):
-            raise DataError(f"its labels must be class indices from 0, not {labels[:5].tolist()}")
-        values, fields = {}, {}
+        key, values, fields = _label_key(example), {}, {}
+        labels = as_array(example.get(key))
         for name in example.keys() - {"id", "labels"}:
-            values[name], fields[name] = self._value(name, example[name])
-        return Example(identity, labels.astype(np.int64), values, Schema(fields, "id", "labels"))
+            value = labels if isinstance(example[name], set) and name == key else example[name]
+            values[name], fields[name] = self._value(name, value)
+        if key in fields:  # It is stored as well, but must not be taken for an input.
+            fields[key] = fields[key]._replace(is_feature=False)
+        return Example(identity, labels, values, Schema(fields, "id", "labels"))
 
     def _value(self, name: str, value: Any) -> tuple[Any, Field]:
         if isinstance(value, str | bytes):
@@ -58,12 +63,14 @@ class Packer:
         if len(declared) != array.ndim or tuple(declared[free:]) != array.shape[free:]:
             raise DataError(f"its {name!r} has shape {array.shape}, not {tuple(declared)}")
         array = np.atleast_1d(array)
-        has_frames = array.ndim > 1 or free
+        has_frames = array.ndim > 1 or free or name in self.frames
         width = math.prod(array.shape[has_frames:])
         # As in TFRecords, wide integers are timestamps, counts and the like.
         numeric = array.dtype.kind == "f" or array.dtype == np.uint8
         is_feature = numeric and name not in RATINGS
         field = Field("feature" if has_frames else "context", array.dtype.name, width, is_feature)
+        if (own := getattr(value, "quantized", None)) and self.quantize.get(name, own) == own:
+            return array, field._replace(quantized=own)
         if name not in self.quantize:
             return array, field
         if array.dtype.kind != "f" or not np.isfinite(array).all():
@@ -76,6 +83,15 @@ class Packer:
         # The inverse of Dequantize.
         codes = _round((exact - low - (high - low) / 512) * 255 / (high - low))
         return codes, field._replace(dtype="uint8", quantized=(low, high))
+
+
+def _label_key(example: Mapping[str, Any]) -> str:
+    for name in () if "labels" in example else example:
+        if str(name).lower() in ("label", "labels"):
+            with contextlib.suppress(DataError):  # If it has no class indices, `write` warns of it.
+                as_array(example[name])
+                return name
+    return "labels"
 
 
 def _numbers(name: str, value: Any) -> np.ndarray:

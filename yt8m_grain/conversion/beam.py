@@ -1,25 +1,17 @@
-"""Converts on Apache Beam, with the local converter's shards and commit."""
+"""Writes a conversion's shards on Apache Beam, with the local converter's own function."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from yt8m_grain.conversion.run import run_conversion
+from yt8m_grain.conversion.run import Runner, run_conversion
 from yt8m_grain.conversion.shard import Job, convert_shard
 from yt8m_grain.errors import missing_extra
 from yt8m_grain.io import files
 from yt8m_grain.store.dataset import Dataset
 
 
-def convert_on_beam(
-    sources: files.PathLike | Sequence[files.PathLike],
-    destination: files.PathLike,
-    pipeline_args: Sequence[str] = (),
-    **options: Any,
-) -> Dataset:
-    """`yt.convert` with its `options`, on the runner that Beam's own `pipeline_args` describe.
-
-    This process waits for the pipeline and then commits. If it dies, the same call finishes.
-    """
+def beam_runner(pipeline_args: Sequence[str]) -> Runner:
+    """The calling process waits for the pipeline, and then commits the dataset."""
     try:
         import apache_beam as beam
         from apache_beam.options.pipeline_options import PipelineOptions
@@ -31,7 +23,17 @@ def convert_on_beam(
             listed = pipeline | beam.Create([job.to_json() for job in jobs])
             listed | beam.Reshuffle() | "ConvertShard" >> beam.Map(_convert_shard)
 
-    return run_conversion(run, sources, destination, **options)
+    return run
+
+
+def convert_on_beam(
+    sources: files.PathLike | Sequence[files.PathLike],
+    destination: files.PathLike,
+    pipeline_args: Sequence[str] = (),
+    **options: Any,
+) -> Dataset:
+    """`yt.convert` with `beam`, under the name that copies of the first Beam script call."""
+    return run_conversion(beam_runner(pipeline_args), sources, destination, **options)
 
 
 def _convert_shard(job: str) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from yt8m_grain.conversion.label_tables import LabelTable
 from yt8m_grain.errors import DataError
 from yt8m_grain.store.schema import RATINGS, Example, Field, Schema
 
@@ -24,7 +25,7 @@ _DTYPES = {"float_list": "float32", "int64_list": "int64", "bytes_list": "bytes"
 
 
 @functools.cache
-def _sequence_example() -> Any:
+def sequence_example() -> Any:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # Otherwise it prints a notice.
     from tensorflow.core.example.example_pb2 import SequenceExample
@@ -40,19 +41,37 @@ class Parser:
     exclude: Sequence[str] = ()
     id_field: str | None = None
     label_field: str | None = None
+    labels: LabelTable | None = None
 
-    def parse(self, record: bytes, fallback_id: bytes) -> Example:
+    def options(self) -> dict[str, Any]:
+        """The settings as JSON holds them. Those newer than format version 1 appear only if set."""
+        options = dataclasses.asdict(self) | {"labels": list(self.labels or ())}
+        return {name: value for name, value in options.items() if value or name != "labels"}
+
+    @classmethod
+    def from_options(cls, options: dict[str, Any]) -> "Parser":
+        labels = options.pop("labels", None)
+        return cls(**options, labels=LabelTable(*labels) if labels else None)
+
+    def parse(self, record: bytes, fallback_id: bytes, is_bare: bool = False) -> Example:
         from google.protobuf.message import DecodeError
 
         try:
             # An Example's features parse as a SequenceExample's context.
-            message = _sequence_example().FromString(record)
+            message = sequence_example().FromString(record)
         except DecodeError:
-            raise DataError("it is not a tf.train.Example or SequenceExample") from None
+            why = (
+                "is cut short or damaged"
+                if is_bare
+                else "is not a tf.train.Example or SequenceExample"
+            )
+            raise DataError(f"it {why}") from None
         context, lists = dict(message.context.feature), message.feature_lists.feature_list
         if not context and not lists:
             raise DataError("it is not a tf.train.Example or SequenceExample with any feature")
-        id_field, identity = self._take_id(context)
+        id_field, identity = self._take_id(
+            context, (*_ID_FIELDS, "clip/data_path") if is_bare else _ID_FIELDS
+        )
         label_field, labels = self._take_labels(context)
         values, fields = {}, {}
         for key in filter(self._keeps, lists):
@@ -69,8 +88,8 @@ class Parser:
         wanted = self.features is None or name in self.features or name.startswith("segment_")
         return wanted and name not in self.exclude
 
-    def _take_id(self, context: dict[str, Any]) -> tuple[str | None, bytes]:
-        for key in (self.id_field,) if self.id_field else _ID_FIELDS:
+    def _take_id(self, context: dict[str, Any], usual: Sequence[str]) -> tuple[str | None, bytes]:
+        for key in (self.id_field,) if self.id_field else usual:
             if key in context:
                 strings, numbers = context[key].bytes_list.value, context[key].int64_list.value
                 if len(strings) + len(numbers) == 1:

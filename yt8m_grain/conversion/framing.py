@@ -5,6 +5,7 @@ hash a source in the same pass. TensorFlow parses the records (`examples.py`).
 """
 
 import io
+import re
 import struct
 import zlib
 from collections.abc import Iterator
@@ -17,6 +18,28 @@ from yt8m_grain.store.record import MAX_RECORD_BYTES
 
 _HEADER = struct.Struct("<QI")
 _CUT_SHORT = "the file is cut short"
+_ARRAYS = "Read it in Python, and pass its arrays to yt.write."
+_ARCHIVE = f"If it holds TFRecords, unpack it first. Otherwise: {_ARRAYS}"
+# Files that are whole, but of another kind: how each begins, what it is, and what to do.
+_FOREIGN = (
+    (rb"PAR1", "a Parquet file", _ARRAYS),
+    (rb"\x89HDF", "an HDF5 file", _ARRAYS),
+    (rb"\x93NUMPY", "a .npy file", f"{_ARRAYS} Or convert a table that names such files."),
+    (rb"ARROW1|SQLite format|\x80[\x02-\x05]", "an Arrow, SQLite or pickle file", _ARRAYS),
+    (rb"PK\x03\x04", "a zip or .npz file", _ARCHIVE),
+    (rb"(?s).{257}ustar", "a tar archive", _ARCHIVE),
+    (rb"BZh\d|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf", "a bzip2, xz, zstd or 7z file", _ARCHIVE),
+    (
+        rb"(?s)\xff\xd8\xff|\x89PNG|RIFF|.{4}ftyp|\x1aE\xdf\xa3",
+        "an image, sound or video",
+        "Extract features from it, and pass them to yt.write.",
+    ),
+    (rb"version https://git-lfs", "a Git LFS pointer", "Run `git lfs pull`."),
+)
+
+
+class ForeignFileError(DataError):
+    """Downloading the file again would not help. The message ends with what would."""
 
 
 def checksum(data: bytes) -> int:
@@ -56,6 +79,9 @@ class _Inflating(io.RawIOBase):
             data = self._pending or self._file.read(2**16)
             if not data and self._stream is None:
                 return 0
+            if self._stream is None and not (data := data.lstrip(b"\0")):
+                self._pending = b""  # Some tools pad a compressed file with zeros.
+                continue
             self._stream = self._stream or zlib.decompressobj(zlib.MAX_WBITS | 32)
             try:
                 plain = self._stream.decompress(data, len(buffer))
@@ -75,16 +101,50 @@ def _is_header(header: bytes) -> bool:
     return len(header) == _HEADER.size and checksum(header[:8]) == _HEADER.unpack(header)[1]
 
 
-def records(file: IO[bytes], hasher: Any) -> Iterator[bytes]:
-    """Each record of `file`. A `DataError` says what is wrong with the next one."""
+def _is_message(start: bytes) -> bool:
+    """Whether a file begins as an example does: with a map, its entry, and the entry's key."""
+    return bool(re.match(rb"(\x0a\x00)?[\x0a\x12]([\x80-\xff]{0,4}[\x00-\x7f]\x0a){2}", start))
+
+
+def _is_text(start: bytes) -> bool:
+    return len(start) >= _HEADER.size and not re.search(rb"[\x00-\x08\x0e-\x1f]", start)
+
+
+def frame(record: bytes) -> bytes:
+    length = struct.pack("<Q", len(record))
+    checks = struct.pack("<I", checksum(length)), struct.pack("<I", checksum(record))
+    return b"".join([length, checks[0], record, checks[1]])
+
+
+def records(file: IO[bytes], hasher: Any, layout: list[str]) -> Iterator[bytes]:
+    """Each record of `file`. A `DataError` says what is wrong with the next one.
+
+    `layout` gains "gzip" or "zlib" if the file is compressed, and "bare" if it is one message with
+    no framing, as MediaPipe writes.
+    """
     stream: io.BufferedReader = io.BufferedReader(_Hashing(file, hasher), 2**16)
     start = stream.peek(_HEADER.size)[:512]
     if start and not _is_header(start[: _HEADER.size]):
         is_zlib = start[0] & 0x8F == 8 and int.from_bytes(start[:2]) % 31 == 0
-        if start.startswith(b"\x1f\x8b") or is_zlib:
+        if start.startswith(b"\x1f\x8b") or (is_zlib and not _is_text(start)):
+            layout.append("zlib" if is_zlib else "gzip")
             stream = io.BufferedReader(_Inflating(stream), 2**16)
-        elif start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<") and b"\0" not in start:
+            start = stream.peek(_HEADER.size)[:512]
+    if start and not _is_header(start[: _HEADER.size]):
+        if _is_message(start):
+            layout.append("bare")
+            if len(message := stream.read(MAX_RECORD_BYTES + 1)) > MAX_RECORD_BYTES:
+                raise DataError(f"it is over a record's limit of {MAX_RECORD_BYTES} bytes")
+            yield message
+            return
+        if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<") and b"\0" not in start:
             raise DataError("this is an HTML or XML page, probably a server's error, no TFRecord")
+        # A TFRecord whose header is damaged may begin with anything, but its length is small.
+        for pattern, kind, remedy in _FOREIGN:
+            if re.match(pattern, start) and (start[3:8].strip(b"\0") or b"ustar" in pattern):
+                raise ForeignFileError(f"this is {kind}, not a TFRecord. {remedy}")
+        if _is_text(start):
+            raise ForeignFileError(f"this is text, not a TFRecord. If it has features: {_ARRAYS}")
     while header := stream.read(_HEADER.size):
         if len(header) < _HEADER.size:
             raise DataError(_CUT_SHORT)

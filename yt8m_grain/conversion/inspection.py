@@ -11,7 +11,7 @@ import yaml
 from yt8m_grain.conversion import sources
 from yt8m_grain.conversion.examples import Parser
 from yt8m_grain.conversion.local import progress_bar
-from yt8m_grain.conversion.run import common_schema, describe_problems
+from yt8m_grain.conversion.review import common_schema, describe_problems
 from yt8m_grain.conversion.shard import scan
 from yt8m_grain.errors import DataError
 from yt8m_grain.io import files
@@ -28,6 +28,7 @@ class _Tally:
 
     schema: Schema | None = None
     videos: int = 0
+    unlabelled: int = 0
     segments: int = 0
     largest_rated: int = 0
     labels: collections.Counter[int] = dataclasses.field(default_factory=collections.Counter)
@@ -40,6 +41,7 @@ class _Tally:
         ratings = example.ratings()
         self.schema = self.schema or example.schema
         self.videos += 1
+        self.unlabelled += not len(example.labels)
         self.segments += len(ratings)
         self.largest_rated = max([self.largest_rated, *map(max, ratings.values())])
         self.labels.update(example.labels.tolist())
@@ -72,6 +74,7 @@ def describe_dataset(dataset: Dataset) -> dict[str, Any]:
     index = dataset.storage.index
     tally = _Tally(
         videos=len(dataset),
+        unlabelled=int(np.count_nonzero(index.labels().counts() == 0)),
         segments=dataset.num_segments,
         largest_rated=int(index.ratings.values.max(initial=0)),
         labels=_counter(index.labels().values),
@@ -105,6 +108,7 @@ def _describe(tally: _Tally, schema: Schema, path: str) -> dict[str, Any]:
     return {
         "kind": kind,
         "num_videos": tally.videos,
+        "num_unlabelled": tally.unlabelled,
         "num_segments": tally.segments,
         "num_labels": tally.labels.total(),
         "id_field": schema.id_field,
@@ -140,11 +144,12 @@ def as_text(facts: dict[str, Any]) -> str:
         f"Kind: {facts['kind']} level, {'raw TFRecords' if raw else 'converted'}",
         f"Counts: {facts['num_videos']} videos, {facts['num_labels']} labels, "
         f"{facts['num_segments']} rated segments, {facts['num_files']} files",
+        f"Videos without labels: {facts['num_unlabelled']}",
         f"Id: {facts['id_field'] or 'none'}. Labels: {facts['label_field'] or 'none'}.",
         "Features:",
     ]
     for name, field in facts["features"].items():
-        line = f"  {name}: {field['dtype'] or 'empty'}[{field['size'] or 'any length'}] a "
+        line = f"  {name}: {field['dtype'] or 'empty'}[{field['size'] or 'any length'}] per "
         line += "frame" if field["source"] == "feature" else "video"
         if spread := facts["frame_lengths"].get(name):
             line += ", {min} to {max} frames, {mean} on average".format(**spread)

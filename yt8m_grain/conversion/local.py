@@ -1,4 +1,4 @@
-"""Converts on this machine, on every core."""
+"""`convert`, and the runner that uses every core of this machine."""
 
 import contextlib
 import functools
@@ -10,6 +10,7 @@ from typing import Any
 from tqdm import tqdm
 
 from yt8m_grain.conversion import processes
+from yt8m_grain.conversion.beam import beam_runner
 from yt8m_grain.conversion.run import run_conversion
 from yt8m_grain.conversion.shard import Job, Progress, convert_shard
 from yt8m_grain.errors import DataError
@@ -33,6 +34,10 @@ def convert(
     shard_bytes: int | None = None,
     workers: int | None = None,
     progress: bool = True,
+    labels: files.PathLike | None = None,
+    vocabulary: files.PathLike | None = None,
+    accept: str | Sequence[str] = (),
+    beam: Sequence[str] | None = None,
 ) -> Dataset:
     """Converts TFRecords into a dataset, losslessly and all or nothing.
 
@@ -43,20 +48,34 @@ def convert(
         sources: A file, a folder, a glob, a comma-separated string or a list of these, local or
             `gs://`. Records keep their order: files sorted by path, then file order.
         destination: A new or empty folder, local or `gs://`.
-        features: Keep only these fields, besides the id, the labels and the ratings.
-        exclude: Leave these fields out.
+        features: Keeps only these fields, besides the id, the labels and the ratings.
+        exclude: Leaves these fields out.
         id_field: The id's key, if it is not `id`, `video_id` or `example/id`.
         label_field: The labels' key, if it is not `labels`, `clip/label/index` or `label`.
-        skip_bad: Leave bad files out and list them in the manifest.
-        overwrite: Replace another dataset, once the new one is whole. Deletes only our own files.
+        skip_bad: Leaves bad files out, and lists them in `Dataset.skipped`.
+        overwrite: Replaces another dataset, once the new one is whole. Only our files are deleted.
         shard_bytes: The size to aim for in a shard. A source is never split.
         workers: The number of processes. The result does not depend on it.
-        progress: Show a progress bar on stderr.
+        progress: Shows a progress bar on stderr.
+        labels: A table with the columns `id` and `labels`, for videos that have no labels.
+        vocabulary: A table that gives indices to the names in `labels`.
+        accept: Warnings to silence, by the word that each of them gives.
+        beam: Apache Beam's pipeline options, such as `["--runner=DataflowRunner"]`. If they are
+            given, even as `[]`, Beam writes the shards. The result is the same.
+
+    Returns:
+        The dataset.
+
+    Example:
+        >>> len(yt.convert("raw/train*.tfrecord", "data/copy"))
+        24
     """
     if workers is not None and workers < 1:
         raise DataError(f"workers is {workers}. Give 1 or more, or leave it out to use every core.")
     return run_conversion(
-        functools.partial(_run_jobs, workers=workers, progress=progress),
+        functools.partial(_run_jobs, workers=workers, progress=progress)
+        if beam is None
+        else beam_runner(beam),
         sources,
         destination,
         features=features,
@@ -66,6 +85,9 @@ def convert(
         skip_bad=skip_bad,
         overwrite=overwrite,
         shard_bytes=shard_bytes,
+        labels=labels,
+        vocabulary=vocabulary,
+        accept=accept,
     )
 
 

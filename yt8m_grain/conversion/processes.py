@@ -14,9 +14,13 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from yt8m_grain.errors import DataError
+from yt8m_grain.errors import DataError, ExplainedError, explained
 
-_ERRORS: dict[str, type[Exception]] = {"data": DataError, "os": OSError, "other": RuntimeError}
+_ERRORS: dict[str, type[Exception]] = {
+    "data": DataError,
+    "os": ExplainedError,
+    "other": RuntimeError,
+}
 
 
 @contextlib.contextmanager
@@ -24,7 +28,9 @@ def _explaining_death() -> Iterator[None]:
     try:
         yield
     except ConnectionError:
-        raise ConnectionError("a worker process died, perhaps for lack of memory") from None
+        raise ExplainedError(
+            "a worker process was killed, most often for lack of memory. Lower --workers."
+        ) from None
 
 
 class Channel:
@@ -61,7 +67,7 @@ class Worker(Channel):
         environment = {"PYTHONPATH": os.pathsep.join(sys.path), "JAX_PLATFORMS": "cpu"}
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", code],
+                [sys.executable, "-P", "-Wignore", "-c", code],
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
                 env=os.environ | environment,
@@ -83,8 +89,11 @@ def serve(entry: Callable[[Channel], None], descriptor: int) -> None:
     try:
         entry(channel)
     except Exception as error:
-        kind = next((k for k, cls in _ERRORS.items() if isinstance(error, cls)), "other")
-        text = traceback.format_exc() if kind == "other" else str(error)
+        kind, text = "other", traceback.format_exc()
+        if isinstance(error, DataError | OSError):
+            kind, text = (
+                ("os", explained(error)) if isinstance(error, OSError) else ("data", str(error))
+            )
         try:
             channel.send({"kind": kind, "error": text})
         finally:

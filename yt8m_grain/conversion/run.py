@@ -1,19 +1,20 @@
 """Groups and checks the sources of a conversion, and commits it. A runner writes the shards."""
 
-import dataclasses
 import json
 import os
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import xxhash
 
+from yt8m_grain.config import kinds
+from yt8m_grain.conversion import review
 from yt8m_grain.conversion import sources as source_files
 from yt8m_grain.conversion.examples import Parser
-from yt8m_grain.conversion.shard import DROP_FIELD, Job, Receipt
+from yt8m_grain.conversion.label_tables import LabelTable
+from yt8m_grain.conversion.shard import Job, Receipt
 from yt8m_grain.conversion.sources import Source
-from yt8m_grain.errors import DataError, nearest
+from yt8m_grain.errors import DataError
 from yt8m_grain.io import files, threads
 from yt8m_grain.store.dataset import Dataset
 from yt8m_grain.store.destination import OVERWRITE, Destination, claim
@@ -34,30 +35,33 @@ def run_conversion(
     exclude: str | Sequence[str] = (),
     id_field: str | None = None,
     label_field: str | None = None,
+    labels: files.PathLike | None = None,
+    vocabulary: files.PathLike | None = None,
     skip_bad: bool = False,
     overwrite: bool = False,
     shard_bytes: int | None = None,
+    accept: str | Sequence[str] = (),
 ) -> Dataset:
     """`yt.convert`, with `runner` to call `convert_shard` on each job that is not yet done."""
     if shard_bytes is not None and shard_bytes < 1:
         raise DataError(f"shard_bytes is {shard_bytes}. Give a positive size, or leave it out.")
+    if vocabulary and not labels:
+        raise DataError("vocabulary is for the names in a table of labels. Give labels too.")
+    accept = kinds.ACCEPT.checked("accept", _names(accept))
     chosen = None if features is None else _names(features)
-    parser = Parser(chosen, _names(exclude), id_field, label_field)
+    table = LabelTable.open(labels, vocabulary, "label_indices" in accept) if labels else None
+    parser = Parser(chosen, _names(exclude), id_field, label_field, table)
     found = source_files.find(sources)
     with claim(destination, overwrite) as place:
         if place.finished:
             _check_same_conversion(place, place.finished, found, parser)
             place.tidy(place.finished)
         else:
-            _convert(runner, found, place, parser, shard_bytes, skip_bad, overwrite)
+            if not overwrite:
+                _check_same_work(place, found)
+            _convert(runner, found, place, parser, shard_bytes, skip_bad, accept)
     dataset = Dataset([place.folder])
-    for entry in dataset.skipped:
-        warnings.warn(f"Left out {entry['name']}, {entry['problem']}", stacklevel=3)
-    for source in found:
-        if not source.size:
-            warnings.warn(f"{source.path} has zero bytes. Was it downloaded?", stacklevel=3)
-    for warning in source_files.missing_shards(found, dataset.schema):
-        warnings.warn(warning, stacklevel=3)
+    review.warn_of(dataset, found, accept)
     return dataset
 
 
@@ -93,20 +97,19 @@ def _convert(
     parser: Parser,
     shard_bytes: int | None,
     skip_bad: bool,
-    overwrite: bool,
+    accept: Sequence[str],
 ) -> None:
-    if not overwrite:
-        _check_same_work(place, sources)
     place.begin()
     groups = group(sources, shard_bytes)
     receipts = _finish_shards(runner, place, groups, parser)
     reports = {path: report for receipt in receipts for path, report in receipt.reports.items()}
-    schema, problems = common_schema(reports)
+    schema, problems = review.common_schema(reports)
     if problems and not (skip_bad and schema):
-        raise DataError(describe_problems(problems, len(sources)))
+        raise DataError(review.describe_problems(problems, len(sources)))
     if schema is None:
         raise DataError(f"The sources hold no records, {sources[0].path} included. Check them.")
-    _check_options(parser, schema)
+    good = {source: reports[source.path] for source in sources if source.path not in problems}
+    review.check(good, parser, schema, accept)
     if problems:
         groups = [[s for s in members if s.path not in problems] for members in groups]
         receipts = _finish_shards(runner, place, [g for g in groups if g], parser)
@@ -116,19 +119,28 @@ def _convert(
         which = min(changed).path if changed else "A source"
         raise DataError(f"{which} changed during the conversion. Run the same command again.")
     origin = {
-        "options": dataclasses.asdict(parser),
-        "sources": [
-            {"name": s.name, "size": s.size, **{k: reports[s.path][k] for k in ("hash", "records")}}
-            for s in sources
-            if s.path not in problems
-        ],
+        "options": parser.options(),
+        "sources": [_entry(source, report, schema) for source, report in good.items()],
         "skipped": [
             {"name": s.name, "size": s.size, "hash": files.digest(s.path), "problem": problem}
             for s in sources
             if (problem := problems.get(s.path))
         ],
     }
-    place.commit(parts, schema, origin)
+    place.commit(parts, schema, origin | ({"accepted": accept} if accept else {}))
+
+
+def _entry(source: Source, report: dict[str, Any], schema: Schema) -> dict[str, Any]:
+    """A source in the manifest. Its keys and its layout are noted only where they are unusual."""
+    entry = {
+        "name": source.name,
+        "size": source.size,
+        **{k: report[k] for k in ("hash", "records")},
+    }
+    for key in ("id_field", "label_field") if report["schema"] else ():
+        if report["schema"][key] != getattr(schema, key):
+            entry[key] = report["schema"][key]
+    return entry | ({"layout": report["layout"]} if report.get("layout") else {})
 
 
 def _finish_shards(
@@ -146,56 +158,6 @@ def _finish_shards(
     if pending := [job for job in jobs if job.number not in done]:
         runner(pending)
     return [done.get(j.number) or Receipt.load(f"{place.work}/{j.receipt_name}") for j in jobs]
-
-
-def common_schema(reports: dict[str, dict[str, Any]]) -> tuple[Schema | None, dict[str, str]]:
-    """The schema that most sources share, and what is wrong with each source that is bad."""
-    problems = {path: report["problem"] for path, report in reports.items() if "problem" in report}
-    schemas = {p: Schema.from_json(r["schema"]) for p, r in reports.items() if r.get("schema")}
-    kinds: list[tuple[Schema, list[str]]] = []
-    for path, schema in schemas.items():
-        for number, (known, paths) in enumerate(kinds):
-            if _conflict(known, schema) is None:
-                paths.append(path)
-                kinds[number] = known.merge(schema), paths
-                break
-        else:
-            kinds.append((schema, [path]))
-    if not kinds:
-        return None, problems
-    winner, members = max(kinds, key=lambda kind: len(kind[1]))
-    for path in schemas.keys() - members:
-        conflict = _conflict(winner, schemas[path])
-        problems[path] = f"record 0: this is of another dataset: {conflict}. {DROP_FIELD}"
-    return winner, problems
-
-
-def _conflict(known: Schema, other: Schema) -> str | None:
-    try:
-        known.merge(other)
-    except DataError as error:
-        return str(error)
-    return None
-
-
-def describe_problems(problems: dict[str, str], total: int) -> str:
-    lines = [f"{path}, {problem}" for path, problem in sorted(problems.items())]
-    return "\n".join([f"{len(problems)} of {total} files cannot be converted:", *lines])
-
-
-def _check_options(parser: Parser, schema: Schema) -> None:
-    for name in parser.features or ():
-        if name not in schema.fields:
-            raise DataError(
-                f"The sources have no feature {name!r}.{nearest(name, schema.fields)} "
-                "`yt8m-grain inspect` lists what they hold."
-            )
-    for option in ("id_field", "label_field"):
-        if (name := getattr(parser, option)) and not getattr(schema, option):
-            raise DataError(
-                f"{option} is {name!r}, but no record has a usable field of that name."
-                f"{nearest(name, schema.fields)} They hold {schema}."
-            )
 
 
 def _check_same_work(place: Destination, sources: list[Source]) -> None:
@@ -228,6 +190,6 @@ def _check_same_conversion(
             f"{place.folder} was made from other sources: {differing[0]} is new, gone or changed. "
             f"{OVERWRITE}."
         )
-    if finished.origin["options"] != dataclasses.asdict(parser):
+    if finished.origin["options"] != parser.options():
         options = json.dumps(finished.origin["options"])
         raise DataError(f"{place.folder} was made with other options, {options}. {OVERWRITE}.")

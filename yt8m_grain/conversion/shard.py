@@ -11,7 +11,7 @@ import xxhash
 from yt8m_grain.conversion import framing
 from yt8m_grain.conversion.examples import Parser
 from yt8m_grain.conversion.sources import Source
-from yt8m_grain.errors import DataError
+from yt8m_grain.errors import DataError, ExplainedError, explained
 from yt8m_grain.io import files
 from yt8m_grain.store import manifest
 from yt8m_grain.store.manifest import StoredFile
@@ -42,7 +42,7 @@ class Job:
     @property
     def receipt_name(self) -> str:
         """Differs if a source or an option does, but not if the shard is only renumbered."""
-        key = json.dumps([manifest.VERSION, self.sources, dataclasses.asdict(self.parser)])
+        key = json.dumps([manifest.VERSION, self.sources, self.parser.options()])
         return f"{xxhash.xxh3_128_hexdigest(key.encode())}.receipt"
 
     def to_json(self) -> str:
@@ -52,7 +52,7 @@ class Job:
     def from_json(cls, text: str) -> "Job":
         job = json.loads(text)
         sources = [Source(*source) for source in job["sources"]]
-        return cls(job["folder"], job["number"], sources, Parser(**job["parser"]))
+        return cls(job["folder"], job["number"], sources, Parser.from_options(job["parser"]))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,31 +103,51 @@ def scan(
     """Hands each example of a source to `consume`, and returns the source's report."""
     hasher = xxhash.xxh3_128()
     schema: Schema | None = None
+    layout: list[str] = []
     count, stem = 0, os.fsencode(os.path.basename(source.path))
-    remedy = _DOWNLOAD_AGAIN
+    largest, attached, unlisted, remedy = -1, 0, 0, _DOWNLOAD_AGAIN
     try:
-        for record in _records(source, hasher, progress):
-            remedy = DROP_FIELD
-            example = parser.parse(record, fallback_id=b"%s:%d" % (stem, count))
+        for record in _records(source, hasher, layout, progress):
+            is_bare = "bare" in layout
+            remedy = _DOWNLOAD_AGAIN if is_bare else DROP_FIELD
+            example, remedy = parser.parse(record, b"%s:%d" % (stem, count), is_bare), DROP_FIELD
+            if parser.labels and not len(example.labels):
+                listed = parser.labels.attach(example)
+                example = listed or example
+                attached, unlisted = attached + bool(listed), unlisted + (not listed)
             schema = schema.merge(example.schema) if schema else example.schema
             consume(example)
+            largest = max([largest, *example.labels.tolist()])
             count, remedy = count + 1, _DOWNLOAD_AGAIN
+    except framing.ForeignFileError as error:
+        return {"problem": f"record 0: {error} To leave it out, pass --skip-bad."}
     except DataError as error:
         return {"problem": f"record {count}: {error}. {remedy}"}
-    return {"hash": hasher.hexdigest(), "records": count, "schema": schema and schema.to_json()}
+    return {
+        "hash": hasher.hexdigest(),
+        "records": count,
+        "schema": schema and schema.to_json(),
+        "layout": layout,
+        "largest_label": largest,
+        "attached": attached,
+        "unlisted": unlisted,
+        "last_id": os.fsdecode(example.id) if count else None,
+    }
 
 
-def _records(source: Source, hasher: Any, progress: Progress) -> Iterator[bytes]:
+def _records(source: Source, hasher: Any, layout: list[str], progress: Progress) -> Iterator[bytes]:
     reported = 0
-    fs = files.filesystem(source.path)
-    with fs.open(source.path, "rb", block_size=2**24) as file:
-        try:
-            for record in framing.records(file, hasher):
+    try:
+        with files.filesystem(source.path).open(source.path, "rb", block_size=2**24) as file:
+            for record in framing.records(file, hasher, layout):
                 yield record
                 if (done := file.tell()) - reported >= _PROGRESS_BYTES:
                     progress(done - reported)
                     reported = done
             if file.tell() != source.size:
-                raise OSError(f"{source.path} changed while it was being read")
-        finally:
-            progress(source.size - reported)
+                raise ExplainedError("it changed while it was being read. Wait until it is whole.")
+    except OSError as error:
+        cause = explained(error, "Put it back, or leave it out of the sources.")
+        raise ExplainedError(f"the source {source.path} cannot be read: {cause}") from None
+    finally:
+        progress(source.size - reported)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from yt8m_grain.errors import DataError, explained
 from yt8m_grain.io import files
 from yt8m_grain.store.manifest import OUR_FILES
+from yt8m_grain.store.mixtures import RELEASE_FEATURES
 from yt8m_grain.store.schema import Schema
 
 # What else a download folder holds. Anything not listed here must be a TFRecord.
@@ -19,7 +20,6 @@ _CLUTTER = re.compile(
     re.IGNORECASE,
 )
 _RELEASE_SHARD = re.compile(r"(train|validate|test)(\d{4}|[\w-]{2})\.tfrecord")
-_RELEASE_FEATURES = {"rgb", "audio", "mean_rgb", "mean_audio"}
 
 
 class Source(NamedTuple):
@@ -48,7 +48,7 @@ def find(patterns: Any) -> list[Source]:
     if not found:
         raise DataError(
             f"No TFRecord file is among {patterns}. Give the downloaded files, not their "
-            "download plan or a converted dataset."
+            "download plan or a converted dataset. For a table of files, use yt.convert_table."
         )
     shared = os.path.commonprefix(list(found)).rfind("/") + 1  # noqa: RUF071
     return [
@@ -63,6 +63,8 @@ def _expand(pattern: str) -> dict[str, dict[str, Any]]:
         matches = {pattern: fs.info(pattern)}
     elif entries := files.listing(pattern):
         matches = {f"{pattern}/{name}": details for name, details in entries.items()}
+    elif not scheme:
+        matches = {path: fs.info(path) for path in files.expand(pattern)}
     elif glob.has_magic(pattern):
         matches = {scheme + path: info for path, info in fs.glob(pattern, detail=True).items()}
     else:
@@ -85,7 +87,7 @@ def _stamp(details: dict[str, Any]) -> str:
 
 def missing_shards(sources: Iterable[Source], schema: Schema) -> list[str]:
     """A warning for each split that is named like an official one and is not all there."""
-    if not _RELEASE_FEATURES & schema.fields.keys():
+    if not RELEASE_FEATURES & schema.fields.keys():
         return []
     splits = collections.defaultdict(set)
     for source in sources:

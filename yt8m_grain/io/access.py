@@ -2,6 +2,7 @@
 
 import functools
 import os
+import random
 from typing import Any, NamedTuple
 
 from yt8m_grain.errors import ExplainedError, missing_extra
@@ -78,6 +79,11 @@ def refusal(status: int | None, text: str) -> ExplainedError:
     error = ExplainedError(f"the request was refused ({text}). {remedy}")
     error.status = status
     return error
+
+
+def back_off(failures: int) -> float:
+    """The seconds to wait before the next attempt."""
+    return min(0.05 * 2**failures, 8) * random.uniform(0.5, 1)
 
 
 def stalled(last_failure: str) -> ExplainedError:

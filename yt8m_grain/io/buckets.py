@@ -1,6 +1,7 @@
 """The fsspec file system with which `gs://` is listed and written. Needs the `gcs` extra."""
 
 import asyncio
+import itertools
 import logging
 import time
 from typing import Any
@@ -24,13 +25,15 @@ class _Buckets(GCSFileSystem):
     """Fails with `OSError`, as a disk does, and never waits longer than `STALL_SECONDS`."""
 
     _stalled_at = -float("inf")
+    # Without gcsfs's own retries, which would hide the cause of a failure for a minute.
+    _request = GCSFileSystem._request.__wrapped__
 
     async def _call(self, *args: Any, **options: Any) -> Any:
         # fsspec answers some failures by asking in another way, which would double the wait.
         failure, gave_up = "no reply", time.monotonic() < self._stalled_at + 0.2
         try:
             async with asyncio.timeout(0 if gave_up else access.STALL_SECONDS):
-                while True:
+                for attempt in itertools.count():
                     try:
                         return await super()._call(*args, **options)
                     except (FileNotFoundError, FileExistsError):
@@ -40,6 +43,7 @@ class _Buckets(GCSFileSystem):
                         if status == 401 or not is_retriable(error):
                             raise access.refusal(status, " ".join(str(error).split())) from error
                         failure = str(error) or type(error).__name__
+                    await asyncio.sleep(access.back_off(attempt + 1))
         except TimeoutError:
             self._stalled_at = time.monotonic()
             raise access.stalled(failure) from None

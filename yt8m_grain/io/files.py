@@ -2,10 +2,13 @@
 
 import contextlib
 import errno
+import fcntl
+import glob
 import os
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import fsspec
@@ -23,7 +26,7 @@ def is_remote(path: str) -> bool:
 
 def normalize(path: PathLike) -> str:
     """An absolute local path, or a bucket URL with no trailing slash."""
-    path = os.fspath(path)
+    path = os.fsdecode(path)
     if is_remote(path):
         return path.rstrip("/")
     if "://" in path:
@@ -43,12 +46,32 @@ def filesystem(path: str) -> Any:
 
 def split_paths(paths: Any) -> list[str]:
     """One path, a comma-separated string or a list of these, as normalized paths."""
-    if not isinstance(paths, str | os.PathLike):
+    if isinstance(paths, Mapping):
+        raise DataError(f"The paths are the mapping {paths!r:.200}. Give a list of them.")
+    if not isinstance(paths, str | bytes | os.PathLike):
         return [path for entry in paths for path in split_paths(entry)]
-    text = os.fspath(paths)
-    if os.path.exists(text):
-        return [normalize(text)]
-    return [normalize(part.strip()) for part in text.split(",") if part.strip()]
+    parts, found = os.fsdecode(paths).split(","), []
+    while parts:
+        count = next((n for n in range(min(len(parts), 9), 1, -1) if _is_one_name(parts[:n])), 1)
+        path, parts = ",".join(parts[:count]), parts[count:]
+        if path.strip():
+            found.append(normalize(path if os.path.exists(path) else path.strip()))
+    return found
+
+
+def _is_one_name(parts: list[str]) -> bool:
+    """Whether the commas between these parts are in the names of local files or folders."""
+    path = os.path.expanduser(",".join([*parts[:-1], parts[-1].partition("/")[0]]).lstrip())
+    return os.path.exists(path) or bool(expand(path))
+
+
+def expand(pattern: str) -> list[str]:
+    """The local paths that match a glob. A leading folder that exists is taken literally."""
+    pattern = os.path.abspath(pattern)
+    root = next(str(folder) for folder in Path(pattern, "_").parents if os.path.isdir(folder))
+    rest = os.path.relpath(pattern, root)
+    found = glob.glob(rest, root_dir=root, recursive=True, include_hidden=True)
+    return [os.path.join(root, name) for name in found]
 
 
 def listing(folder: str) -> Listing:
@@ -128,6 +151,25 @@ def replacing(target: str, drafts: str | None = None) -> Iterator[str]:
     with draft(folder) as local:
         yield local
         publish(local, target)
+
+
+@contextlib.contextmanager
+def locked(folder: str) -> Iterator[None]:
+    """Holds a local folder's lock, or raises `BlockingIOError`. A kill releases it.
+
+    The lock is on a regular file, because NFS does not share a directory's lock between machines.
+    """
+    path = f"{folder}/.yt8m-grain.lock"
+    while True:
+        with open(path, "ab") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # Its last holder may have removed the file between our opening and our locking it.
+            if os.path.exists(path) and os.path.samestat(os.stat(path), os.fstat(file.fileno())):
+                try:
+                    yield
+                    return
+                finally:
+                    remove(path)
 
 
 def _sync(path: str) -> None:

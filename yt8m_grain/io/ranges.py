@@ -7,7 +7,6 @@ import dataclasses
 import itertools
 import json
 import os
-import random
 import threading
 import time
 import urllib.parse
@@ -172,7 +171,7 @@ class _Client:
             try:
                 async with asyncio.timeout(left):
                     if attempt:
-                        await asyncio.sleep(min(0.05 * 2**attempt, 8) * random.uniform(0.5, 1))
+                        await asyncio.sleep(access.back_off(attempt))
                     totals["requests"] += 1
                     data = await transport(request.start, request.stop, attempt > 0)
                 break

@@ -2,13 +2,15 @@
 
 import os
 import sys
-import warnings
+from collections.abc import Callable
 
 import numpy as np
 from jaxtyping import Float
 from tqdm import tqdm
 
+from yt8m_grain.errors import warn
 from yt8m_grain.io import machine
+from yt8m_grain.loading.stages import Stages
 from yt8m_grain.loading.stream import Positions
 from yt8m_grain.store.cache import Cache
 from yt8m_grain.store.index import Table
@@ -24,25 +26,54 @@ _announced: set[str] = set()
 PerVideo = Float[np.ndarray, " videos"]
 
 
-def plan_cache(
-    storage: Storage, table: Table, rows: PerVideo, positions: Positions, shuffle: bool, ways: int
-) -> None:
+def plan_caches(stages: Stages, positions: Positions, ways: int) -> Callable[[], bool]:
     """Marks the pieces that are worth fetching whole, and says what the cache will hold.
 
     Args:
-        storage: The data, with readers that serve this `load` alone.
-        table: The table that the rows are read from.
-        rows: How many rows each video has in an epoch.
+        stages: The stages, whose readers serve this `load` alone.
         positions: This host's share of the stream.
-        shuffle: Whether the rows are shuffled.
         ways: The count of devices that split the batch.
+
+    Returns:
+        A function that tells whether some rows still have to come by request.
     """
-    shards, cache = storage.readers[table].shards, storage.cache
-    if cache is None or not shards.is_fetched.any():
-        return
+    storage, shuffle, read = stages.dataset.storage, stages.config.is_shuffled, []
+    for name, table in stages.tables():
+        home = storage.home(name)
+        read.append(shards := home.readers[table].shards)
+        if home.cache and shards.is_fetched.any():
+            before = _rows_before(stages)
+            videos = storage.in_home(name, stages.rows.videos_at(np.arange(len(before) - 1)))
+            rows, here = (
+                np.bincount(videos, np.diff(counts), len(home.index))
+                for counts in (before, _rows_here(before, positions, shuffle))
+            )
+            _plan(home, home.cache, table, rows, here, positions, shuffle, ways)
+    return lambda: any(shards.must_wait() for shards in read)
+
+
+def _rows_before(stages: Stages) -> np.ndarray:
+    """How many rows of an epoch come from the chosen videos before each one, and then from all."""
+    bounds = stages.rows.bounds
+    if stages.weights:
+        return stages.weights.slots_before(bounds)
+    return np.arange(stages.rows.num_rows + 1) if bounds is None else bounds
+
+
+def _plan(
+    storage: Storage,
+    cache: Cache,
+    table: Table,
+    rows: PerVideo,
+    here: PerVideo,
+    positions: Positions,
+    shuffle: bool,
+    ways: int,
+) -> None:
+    """`rows` are how many each video has in an epoch, and `here` how many of them this host has."""
+    shards = storage.readers[table].shards
     pieces, limit = shards.fetcher.pieces, cache.limit
     sizes = pieces.sizes * shards.is_fetched[shards.shard_of(pieces.firsts)]
-    here = np.diff(_rows_here(np.append(0, rows.cumsum()), positions, shuffle))
     by_all, by_this = (pieces.share(_used(storage, table, counts)) for counts in (rows, here))
     needed = int(sizes[by_this > 0].sum())
     is_small = pieces.sizes.sum() < _SMALL_RECORD_BYTES * len(storage.index.digests(table))
@@ -59,18 +90,16 @@ def plan_cache(
     if shuffle and share < 1 and not positions.stream.groups and needed > limit:
         part = int(needed * share)
         if part <= max(limit, _spare_memory(cache)):
-            warnings.warn(
+            warn(
                 f"Every host shuffles all {readable(needed)} of {storage.path}, and its cache "
                 f"holds {readable(limit)}. Set shuffle_groups={ways}, so that each host reads and "
-                f"caches only its own {readable(part)}.",
-                stacklevel=3,
+                f"caches only its own {readable(part)}."
             )
     elif limit < (part := int(sizes[worth].sum())) <= _spare_memory(cache):
-        warnings.warn(
+        warn(
             f"This host's {readable(part)} of {storage.path} does not fit in its cache of "
             f"{readable(limit)}, but would fit in memory. Set cache_dir=/dev/shm/yt8m-grain and "
-            f"cache_bytes={int(part * 1.05) + sum(m.index.size for m in storage.manifests)}.",
-            stacklevel=3,
+            f"cache_bytes={int(part * 1.05) + sum(m.index.size for m in storage.manifests)}."
         )
 
 

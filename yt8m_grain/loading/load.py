@@ -7,8 +7,8 @@ from jax.sharding import NamedSharding
 
 from yt8m_grain.config.data_config import DataConfig
 from yt8m_grain.errors import DataError
-from yt8m_grain.loading import selection, state
-from yt8m_grain.loading.caching import plan_cache
+from yt8m_grain.loading import selection
+from yt8m_grain.loading.caching import plan_caches
 from yt8m_grain.loading.chain import Chain
 from yt8m_grain.loading.pipeline import Pipeline
 from yt8m_grain.loading.placement import Placement
@@ -53,37 +53,28 @@ def load(
         importlib.import_module(f"yt8m_grain.{module}")
     added = [UserTransform(transform, place) for place, transform in enumerate(transforms)]
     stages = Stages(config, selection.open_dataset(config))
-    choice = selection.choose_videos(config, stages.dataset)
-    order, rows = stages.rows(choice.videos)
 
     values = [*stages.values(), *(t for t in added if t.phase is not Phase.PLAN)]
     on_device = _computes_on_device(config, sharding, added)
     placement = None
     if sharding is not None:
         placement = Placement(sharding, config.global_batch_size, values if on_device else [])
-    stream = Stream.of(config, rows.num_rows, stages.groups)
+    stream = Stream.of(config, stages.rows.num_rows, stages.groups)
     positions = Positions(stream, placement.rows if placement else None)
-    batch_bytes = stages.batch_bytes(positions.count)
-    storage = stages.dataset.storage
-    if stages.features and storage.cache:
-        ways = placement.ways if placement else 1
-        plan_cache(storage, stages.table, rows.row_counts(), positions, config.is_shuffled, ways)
     chain = Chain(
         positions,
         [
-            order,  # Positions become rows of the epoch,
-            rows,  # and those become videos, segments or windows.
-            *stages.plan(choice.videos),  # Frame numbers, sparse labels and joins, from the index.
+            *stages.identify(),  # Positions become videos, segments or windows.
+            *stages.plan(),  # Frame numbers, sparse labels and joins come from the index.
             *(t for t in added if t.phase is Phase.PLAN),
             *stages.read(),
             *([] if on_device else values),
         ],
-        identify=[order, rows, AddIds(stages.dataset)],
+        identify=[*stages.identify(), AddIds(stages.dataset)],
         placement=placement,
     )
-    fingerprint = state.fingerprint(stages, choice)
-    must_wait = storage.readers[stages.table].shards.must_wait if stages.features else bool
-    return Pipeline(config, chain, fingerprint, batch_bytes, stages.classes, bool(added), must_wait)
+    must_wait = plan_caches(stages, positions, placement.ways if placement else 1)
+    return Pipeline(stages, chain, must_wait, has_user_transforms=bool(added))
 
 
 def _computes_on_device(

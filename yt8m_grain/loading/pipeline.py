@@ -1,5 +1,6 @@
 """What `load` returns: a Grain `IterDataset` that decides how far to work ahead."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -7,13 +8,14 @@ import grain
 import jax
 import numpy as np
 
-from yt8m_grain.config.data_config import DataConfig
 from yt8m_grain.errors import DataError
 from yt8m_grain.io import machine, threads
+from yt8m_grain.loading import state
 from yt8m_grain.loading.chain import Chain, InTeam
 from yt8m_grain.loading.iterator import BatchIterator
 from yt8m_grain.loading.placement import NO_PROCESSES
-from yt8m_grain.loading.state import Fingerprint
+from yt8m_grain.loading.stages import Stages
+from yt8m_grain.transforms.joins import Join
 from yt8m_grain.transforms.plan import Batch
 
 # Past this many batches at once, more cores are better used by sharing a batch.
@@ -33,25 +35,34 @@ class Pipeline(grain.IterDataset[Batch]):
     """
 
     def __init__(
-        self,
-        config: DataConfig,
-        chain: Chain,
-        fingerprint: Fingerprint,
-        expected_bytes: int,
-        classes: list[int] | None,
-        has_user_transforms: bool,
-        must_wait: Callable[[], bool],
+        self, stages: Stages, chain: Chain, must_wait: Callable[[], bool], has_user_transforms: bool
     ) -> None:
         super().__init__()
-        self.stream, self.fingerprint = chain.positions.stream, fingerprint
-        self.rows_per_epoch = self.stream.rows_per_epoch
-        self.classes = np.array(classes) if classes else np.arange(config.num_classes)
-        self._config, self._chain, self._expected_bytes = config, chain, expected_bytes
+        self._config, self._chain = stages.config, chain
+        self._expected_bytes = stages.batch_bytes(chain.positions.count)
+        self.stream, self.fingerprint = chain.positions.stream, state.fingerprint(stages)
+        self.rows_per_epoch, self.features = self.stream.rows_per_epoch, stages.features
+        self.classes = (
+            np.array(stages.classes) if stages.classes else np.arange(self._config.num_classes)
+        )
         self._has_user_transforms, self.must_wait = has_user_transforms, must_wait
         self._spec: dict[str, jax.ShapeDtypeStruct] | None = None
 
     def __iter__(self) -> BatchIterator:
         return BatchIterator(self)
+
+    def description(self) -> dict[str, Any]:
+        """All that must be the same on every host."""
+        config = self._config
+        fields = [f.name for f in dataclasses.fields(config) if not f.metadata["per_host"]]
+        joins = [stage for stage in self._chain.stages if isinstance(stage, Join)]
+        return {
+            **{name: getattr(config, name) for name in fields},
+            **self.fingerprint,
+            "feature_names": config.feature_names,
+            "classes": self.classes.tolist() if config.classes else None,
+            **{f"the join {join.key!r}": join.content_hash() for join in joins},
+        }
 
     def prefetching(self, position: int) -> tuple[grain.DatasetIterator[Batch], threads.Team]:
         """Grain's iterator over the batches from `position` on, and the team that makes them."""
@@ -112,6 +123,18 @@ class Pipeline(grain.IterDataset[Batch]):
 
     def __str__(self) -> str:
         return f"yt8m_grain.load({self._config.input_path!r})"
+
+
+def pipeline_of(batches: Any) -> Pipeline:
+    """The result of `load` that a Grain dataset maps."""
+    source = batches
+    while not isinstance(source, Pipeline):
+        if len(parents := getattr(source, "parents", [])) != 1:
+            raise DataError(
+                f"{batches!r:.100} is not from `load`. Pass its result, or a `.map` of it."
+            )
+        source = parents[0]
+    return source
 
 
 def _spec(value: Any) -> jax.ShapeDtypeStruct:

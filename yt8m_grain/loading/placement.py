@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
-from yt8m_grain.errors import DataError
+from yt8m_grain.errors import DataError, warn
 from yt8m_grain.loading import stages
 from yt8m_grain.transforms.plan import ID_KEYS, Batch, Transform
 
@@ -82,6 +82,8 @@ class Placement(Transform):
                     f"batch{jax.tree_util.keystr(path)} has shape {np.shape(leaf)}, but this host "
                     f"has {len(self.rows)} rows. A transform must keep the batch axis."
                 )
+            if isinstance(leaf, np.ndarray) and leaf.dtype.itemsize == 8 and leaf.size:
+                _check_narrowing(jax.tree_util.keystr(path), leaf)
         strings = {
             k: v for k, v in rest.items() if getattr(v, "dtype", np.dtype(int)).kind in "OSU"
         }
@@ -117,6 +119,24 @@ class Placement(Transform):
         return (
             self._sharding if fitted == spec else self._sharding.update(spec=PartitionSpec(*fitted))
         )
+
+
+def _check_narrowing(key: str, array: np.ndarray) -> None:
+    """Unless 64-bit types are enabled, JAX cuts them to 32 bits without a word."""
+    if array.dtype.kind not in "iuf" or jax.config.jax_enable_x64:  # type: ignore[attr-defined]
+        return
+    narrow, extremes = jax.dtypes.canonicalize_dtype(array.dtype), (array.min(), array.max())
+    remedy = 'Subtract an offset or rescale it, or call jax.config.update("jax_enable_x64", True).'
+    if array.dtype.kind != "f":
+        if beyond := [x for x in extremes if not np.iinfo(narrow).min <= x <= np.iinfo(narrow).max]:
+            raise DataError(
+                f"batch{key} has the {array.dtype} value {beyond[0]}, which does not fit in the "
+                f"{narrow} that JAX would make of it. {remedy}"
+            )
+    elif not max(map(abs, extremes)) <= 2**24:
+        with np.errstate(over="ignore", invalid="ignore"):
+            if (abs(array.astype(narrow) - array) >= 0.5).any():
+                warn(f"batch{key} has large float64 values, which JAX rounds to float32. {remedy}")
 
 
 def _rows_of(arrays: Batch, rows: slice) -> Batch:

@@ -1,6 +1,5 @@
 """The list of stages that a config asks for. An option adds, omits or parameterises a stage."""
 
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
@@ -8,20 +7,22 @@ import grain
 import numpy as np
 
 from yt8m_grain import transforms as t
+from yt8m_grain.config import class_lists
 from yt8m_grain.config.data_config import DataConfig
-from yt8m_grain.errors import DataError
-from yt8m_grain.io import machine
-from yt8m_grain.loading import selection
+from yt8m_grain.errors import DataError, warn
+from yt8m_grain.io import machine, npy
+from yt8m_grain.loading import extras, id_lists, lengths, selection, weighing
+from yt8m_grain.store import mixtures
 from yt8m_grain.store.dataset import Dataset
 from yt8m_grain.store.features import Feature, choose_features
 from yt8m_grain.store.index import Table
 from yt8m_grain.store.writer import SEGMENT_FRAMES
 from yt8m_grain.transforms.joins import Join
-from yt8m_grain.transforms.plan import PLAN, STANDARD_KEYS
+from yt8m_grain.transforms.plan import DEFAULT_RANGE, PLAN, STANDARD_KEYS, range_key
+from yt8m_grain.transforms.values import CastIntegers
 
 Stage: TypeAlias = grain.transforms.Map
 _MAX_COLUMNS = 2**24
-_DEFAULT_RANGE = DataConfig.min_quantized_value, DataConfig.max_quantized_value
 
 
 def run(stages: Iterable[Stage], element: Any) -> Any:
@@ -35,10 +36,19 @@ class Stages:
 
     def __init__(self, config: DataConfig, dataset: Dataset) -> None:
         self.config, self.dataset = config, dataset
+        mixtures.check(dataset.storage, config.accept)
+        self.choice = selection.choose_videos(config, dataset)
+        extras.join(config, dataset, self.choice.videos)
         self.features = choose_features(dataset, config.feature_names, config.feature_dtypes)
         selection.check_feature_settings(config, dataset, self.features)
-        self.classes = selection.choose_classes(config)
+        class_lists.check_vocabulary(config)
+        self.classes = class_lists.resolve(config, "classes")
         self._check_keys()
+        self.videos = lengths.long_enough(config, dataset, self.choice.videos)
+        self.rows = self._rows()
+        self._check_groups(self.rows.num_rows)
+        self._check_labels()
+        self.weights = weighing.weigh(config, self.rows, self.classes)
 
     @property
     def names(self) -> list[str]:
@@ -48,15 +58,25 @@ class Stages:
     def groups(self) -> int | None:
         return self.config.shuffle_groups if self.config.is_shuffled else None
 
-    def rows(self, videos: np.ndarray | None) -> tuple[t.OrderRows, t.WholeVideos]:
+    def identify(self) -> Iterator[Stage]:
         """Positions to rows of the epoch, and those to videos, segments or windows."""
+        config = self.config
+        yield t.OrderRows(self.rows.num_rows, config.is_shuffled, config.seed, self.groups)
+        if self.weights:
+            yield self.weights
+        yield self.rows
+        if config.frame_stride > 1:
+            yield t.StrideFrames(config.frame_stride)
+
+    def _rows(self) -> t.WholeVideos:
         config, dataset = self.config, self.dataset
         # With labels only, windows are still those that the usual features would have.
         names = self.names if self.names or not config.window_stride else None
         shared: dict[str, Any] = {
             "feature_names": names,
             "max_frames": config.max_frames,
-            "videos": videos,
+            "videos": self.videos,
+            "stretch": config.align_frames == "stretch",
         }
         if config.window_stride and not any(f.has_frames for f in choose_features(dataset, names)):
             raise DataError(f"window_stride needs frames, and {self.names} have none. Unset it.")
@@ -73,14 +93,22 @@ class Stages:
                 segment_size=config.segment_size,
                 window_stride=config.window_stride,
                 context_frames=config.context_frames,
+                rated_classes=self.choice.required_classes if config.segment_labels else None,
             )
         if not rows.num_rows:
             raise DataError(
-                f"No rows of {dataset.path} are left. Widen sample_ratio, folds, include_ids or "
-                "exclude_ids."
+                f"No rows of {dataset.path} are left. Widen sample_ratio, folds, include_ids, "
+                "exclude_ids, require_classes or min_frames."
             )
-        self._check_groups(rows.num_rows)
-        return t.OrderRows(rows.num_rows, config.is_shuffled, config.seed, self.groups), rows
+        return rows
+
+    def _check_labels(self) -> None:
+        config, storage = self.config, self.dataset.storage
+        if config.segment_labels:
+            selection.check_labels(self.dataset, storage.index.ratings.values, config.num_classes)
+        if config.include_video_labels or not config.segment_labels:
+            labels = storage.labels(config.label_field).values
+            selection.check_labels(self.dataset, labels, config.num_classes)
 
     def _check_groups(self, num_rows: int) -> None:
         if not (groups := self.groups):
@@ -91,67 +119,69 @@ class Stages:
                 f"{self.config.global_batch_size}, and is at most the {num_rows} rows."
             )
         if groups > 1 and len(self.dataset.storage.folders) > 1:
-            warnings.warn(
+            warn(
                 "With shuffle_groups and several datasets, a device sees only one of them. The "
-                "global batch still mixes them, but statistics taken on each device will differ.",
-                stacklevel=4,
+                "global batch still mixes them, but statistics taken on each device will differ."
             )
 
-    @property
-    def table(self) -> Table:
-        """The table whose records the rows are read from."""
-        config, index = self.config, self.dataset.storage.index
+    def tables(self) -> Iterator[tuple[str, Table]]:
+        """For each dataset that is read, one of its features and the table that has the rows."""
+        config, storage = self.config, self.dataset.storage
         is_short = config.segment_size <= SEGMENT_FRAMES and not config.context_frames
         is_rated = config.segment_labels and not config.window_stride
-        is_stored = all(index.has_field("segment", name) for name in self.names)
-        return "segment" if is_short and is_rated and is_stored else "video"
+        for home, name in {storage.home(name): name for name in self.names}.items():
+            names = [name for name in self.names if storage.home(name) is home]
+            is_stored = home is storage and all(home.index.has_field("segment", n) for n in names)
+            yield name, "segment" if is_short and is_rated and is_stored else "video"
 
-    def plan(self, videos: np.ndarray | None) -> Iterator[Stage]:
+    def plan(self) -> Iterator[Stage]:
         """What the index adds to each row: frame numbers, sparse labels and joined arrays."""
-        config, dataset = self.config, self.dataset
+        config, dataset, videos = self.config, self.dataset, self.videos
         if config.include_video_id:
             yield t.AddIds(dataset)
+        if config.frame_sampling and not config.num_sample_frames:
+            warn("frame_sampling has no effect, and rows are padded. Set num_sample_frames too.")
         if config.num_sample_frames and self._has_frames:
-            yield t.SampleFrames(self._length, config.sample_random_frames)
+            yield t.SampleFrames(self._length, method=config.sampling)
         else:
             yield t.PadFrames(self._length)
         for key in self._label_keys:
             ratings = config.segment_labels and key == "labels"
-            storage = dataset.storage
-            lists = storage.index.ratings if ratings else storage.labels(config.label_field)
-            selection.check_labels(dataset, lists.values, config.num_classes)
             yield t.AddLabels(dataset, ratings, self.classes, config.label_field, key)
         for key, (ids, values) in (config.joins or {}).items():
-            yield Join(dataset, key, selection.read_ids(ids), selection.load_array(values), videos)
+            rows = npy.Rows(values)
+            yield Join(dataset, key, id_lists.for_rows(str(ids), dataset, rows.shape), rows, videos)
 
     def read(self) -> Iterator[Stage]:
         """The stages that must run on the host: they make what is sent to an accelerator."""
+        config = self.config
         if self.features:
+            asked = config.min_quantized_value, config.max_quantized_value
+            limits = asked if config.dtype == "uint8" else DEFAULT_RANGE
             yield t.ReadFrames(
-                self.dataset, self.names, self.config.feature_dtypes, self._concatenates_first
+                self.dataset, self.names, config.feature_dtypes, self._concatenates_first, limits
             )
         if self._concatenates_first:
             yield t.ConcatFeatures([feature.name for feature in self._numeric])
+        for key, (feature, *_) in self._arrays.items():
+            if feature.is_count and config.concat_features:
+                yield CastIntegers(key, config.dtype)
 
     def values(self) -> Iterator[Stage]:
         """The stages that run in NumPy or, jitted, on an accelerator."""
         config, normalize = self.config, self.config.input_per_feature_l2_norm
-        # Features with the same type and range are concatenated before dequantizing; others after.
-        groups = (
-            {"video_matrix": self._numeric}
-            if self._concatenates_first
-            else {f.name: [f] for f in self._numeric}
-        )
-        for key, features in groups.items():
+        for key, features in self._arrays.items():
+            if features[0].is_count and not config.concat_features:
+                continue
+            low, high = self._range(features[0])
             if config.dtype == "uint8":
                 self._check_codes(features[0])
                 continue
-            low, high = self._range(features[0])
             yield t.Dequantize(low, high, "float32" if normalize else config.dtype, key)
             if normalize:
                 yield t.L2Normalize(tuple(f.width for f in features), config.dtype, key)
         if config.concat_features and self._numeric and not self._concatenates_first:
-            yield t.ConcatFeatures(list(groups))
+            yield t.ConcatFeatures(list(self._arrays))
         for key in self._label_keys:
             yield t.MultiHot(self._num_columns, key)
 
@@ -184,7 +214,7 @@ class Stages:
         """`T`, the frames of every row."""
         config = self.config
         widened = config.segment_size + 2 * config.context_frames
-        padded = widened if config.is_cut else config.max_frames
+        padded = -(-(widened if config.is_cut else config.max_frames) // config.frame_stride)
         return (config.num_sample_frames or padded) if self._has_frames else 1
 
     @property
@@ -201,6 +231,13 @@ class Stages:
         return self.config.concat_features and len(treatments) == 1
 
     @property
+    def _arrays(self) -> dict[str, list[Feature]]:
+        """Features of one type and range are concatenated before dequantizing, and others after."""
+        if self._concatenates_first:
+            return {"video_matrix": self._numeric}
+        return {feature.name: [feature] for feature in self._numeric}
+
+    @property
     def _label_keys(self) -> list[str]:
         return ["labels", "video_labels"] if self.config.include_video_labels else ["labels"]
 
@@ -208,7 +245,7 @@ class Stages:
         asked = self.config.min_quantized_value, self.config.max_quantized_value
         if not isinstance(feature.quantized, tuple):
             return asked
-        if asked not in (_DEFAULT_RANGE, feature.quantized):
+        if asked not in (DEFAULT_RANGE, feature.quantized):
             raise DataError(
                 f"{feature.name!r} was written in the range {feature.quantized}, not {asked}. "
                 "Leave min_quantized_value and max_quantized_value out."
@@ -224,6 +261,7 @@ class Stages:
 
     def _check_keys(self) -> None:
         taken = {*STANDARD_KEYS, PLAN} - {"video_matrix"}
+        taken |= {range_key(feature.name) for feature in self.features if feature.quantized}
         for name in [*self.names, *(self.config.joins or ())]:
             if name in taken or (name == "video_matrix" and self.names != [name]):
                 raise DataError(f"{name!r} is already a key of the batch. Give it another name.")

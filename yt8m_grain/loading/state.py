@@ -7,15 +7,15 @@ import xxhash
 
 from yt8m_grain.config.data_config import DataConfig
 from yt8m_grain.errors import DataError
-from yt8m_grain.loading.selection import VideoChoice
 from yt8m_grain.loading.stages import Stages
 from yt8m_grain.loading.stream import ENDLESS
 
 VERSION = 1
+_WEIGHTS = ("class_balance", "input_weights", "video_weights")
 Fingerprint = dict[str, str | int | float]
 
 
-def fingerprint(stages: Stages, choice: VideoChoice) -> Fingerprint:
+def fingerprint(stages: Stages) -> Fingerprint:
     """Defaults are left out, so that a field added later leaves old states valid."""
     config = stages.config
     entries: Fingerprint = {"data": stages.dataset.storage.fingerprint}
@@ -29,13 +29,22 @@ def fingerprint(stages: Stages, choice: VideoChoice) -> Fingerprint:
         entries["shuffle"] = True
     if stages.groups:
         entries["shuffle_groups"] = stages.groups
+    if stages.weights:
+        options = [o for o in _WEIGHTS if getattr(config, o) is not None]
+        entries |= dict.fromkeys(options, xxhash.xxh3_128_hexdigest(stages.weights.totals.data))
+    if config.sampling == "run":
+        entries["sample_random_frames"] = False
+    elif config.sampling != "random":
+        entries["frame_sampling"] = config.sampling
+    if extras := {extra.storage.fingerprint for extra in stages.dataset.storage.extras.values()}:
+        entries["extra_inputs"] = ",".join(sorted(extras))
     if config.folds:
         entries["folds"] = ",".join(map(str, sorted(set(config.folds))))
     # Features choose frames too: a video is as long as the shortest of them.
     if set(stages.names) != set(stages.dataset.schema.default_features()):
         entries["feature_names"] = ",".join(sorted(stages.names))
     return entries | {
-        name: xxhash.xxh3_128_hexdigest(a.data) for name, a in choice.id_hashes.items()
+        name: xxhash.xxh3_128_hexdigest(a.data) for name, a in stages.choice.lists.items()
     }
 
 

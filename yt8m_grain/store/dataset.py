@@ -3,15 +3,16 @@
 import functools
 import operator
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, SupportsIndex
 
 import numpy as np
 from jaxtyping import Int64, Shaped
 
+from yt8m_grain.errors import DataError
 from yt8m_grain.io import files
 from yt8m_grain.store import index
-from yt8m_grain.store.record import decode_record
+from yt8m_grain.store.record import Codes, decode_record
 from yt8m_grain.store.storage import Storage
 
 
@@ -77,6 +78,14 @@ class Dataset:
         (start,), (count,) = labels.spans(np.array([self._number(video)]))
         return labels.values[start : start + count].astype(np.int64)
 
+    def videos_with(self, classes: int | Sequence[int]) -> Int64[np.ndarray, " found"]:
+        """The numbers of the videos that have this label, or one of these labels, in order."""
+        if (wanted := np.ravel(classes)).dtype.kind not in "iu" and len(wanted):
+            raise DataError(
+                f"classes is {classes!r}. Give indices, such as Vocabulary.indices does."
+            )
+        return self.storage.index.labels().owners_of(wanted.tolist())
+
     def by_id(self, id: str | bytes) -> dict[str, Any]:
         """The first video with this id. Raises `KeyError` if there is none."""
         key = id.encode() if isinstance(id, str) else bytes(id)
@@ -96,6 +105,8 @@ class Dataset:
                 # This video's frames were absent, or happened to look like text.
                 frames = np.frombuffer(b"".join(values[name]), field.dtype)
                 values[name] = frames.reshape(len(values[name]), field.width or 0)
+            if isinstance(field.quantized, tuple):
+                values[name] = Codes.of(values[name], field.quantized)
         return values
 
     def _number(self, video: SupportsIndex) -> int:
@@ -110,7 +121,7 @@ class Dataset:
 
 
 def folders(paths: files.PathLike | Dataset | Iterable[files.PathLike | Dataset]) -> list[str]:
-    if isinstance(paths, str | os.PathLike):
+    if isinstance(paths, str | bytes | os.PathLike | Mapping):
         return files.split_paths(paths)
     if isinstance(paths, Dataset):
         return paths.storage.folders

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import fcntl
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -89,7 +88,7 @@ class Destination:
 
 @contextlib.contextmanager
 def claim(path: files.PathLike, overwrite: bool) -> Iterator[Destination]:
-    """The destination, locked if it is local. The kernel drops the lock if we are killed."""
+    """The destination, locked if it is local."""
     folder = files.normalize(path)
     if os.path.isfile(folder):
         raise DataError(f"The destination, {folder}, is a file. Name a folder after the sources.")
@@ -97,9 +96,8 @@ def claim(path: files.PathLike, overwrite: bool) -> Iterator[Destination]:
         with contextlib.ExitStack() as stack:
             if not files.is_remote(folder):
                 os.makedirs(folder, exist_ok=True)
-                lock = os.open(folder, os.O_RDONLY)
-                stack.callback(os.close, lock)
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if os.access(folder, os.W_OK):  # A finished dataset may be read-only.
+                    stack.enter_context(files.locked(folder))
             yield Destination(folder, overwrite)
     except BlockingIOError:
         raise DataError(
@@ -107,5 +105,5 @@ def claim(path: files.PathLike, overwrite: bool) -> Iterator[Destination]:
         ) from None
     except OSError as error:
         raise DataError(
-            f"Writing {folder} stopped: {explained(error)} Then run the same command again."
+            f"Making {folder} stopped: {explained(error)} Then run the same command again."
         ) from error

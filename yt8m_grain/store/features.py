@@ -24,6 +24,11 @@ class Feature:
         return np.dtype(np.float32) if self.quantized == "minmax" else self.stored
 
     @property
+    def is_count(self) -> bool:
+        """Whether it holds integers that are not codes, such as timestamps."""
+        return self.stored.kind in "iu" and self.stored != np.uint8
+
+    @property
     def is_string(self) -> bool:
         return self.stored.kind == "O"
 
@@ -44,14 +49,17 @@ def choose_features(
 
 
 def _feature(dataset: Dataset, name: str, asked: str | None) -> Feature:
-    field = dataset.schema.fields.get(name)
-    if field is None or not dataset.storage.index.has_field("video", name):
+    home, extras = dataset.storage.home(name), list(dataset.storage.extras)
+    field = home.schema.fields.get(name)
+    if field is None or not home.index.has_field("video", name):
+        hint, more = nearest(name, [*home.schema.fields, *extras]), f", and extra_inputs {extras}"
         raise DataError(
-            f"{dataset.path} has no feature {name!r}.{nearest(name, dataset.schema.fields)} It "
-            f"holds {dataset.schema}. Choose from those in feature_names, or leave it out."
+            f"{dataset.path} has no feature {name!r}.{hint} It "
+            f"holds {dataset.schema}{more if extras else ''}. Choose from those in feature_names, "
+            "or leave it out."
         )
     has_frames = field.source == "feature"
-    place = f"The {name!r} of {dataset.path} is {field}"
+    place = f"The {name!r} of {home.path} is {field}"
     if field.dtype == "bytes" and not has_frames and asked in (None, "bytes"):
         return Feature(name, False, True, np.dtype(object), 0)
     if not (field.width and field.always):

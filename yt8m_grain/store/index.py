@@ -4,12 +4,13 @@ A column named `video/...` has one entry per video and `segment/...` one per rat
 called `x` keeps its items in `values/x`, and where each owner's items end in `<owner>/ends/x`.
 """
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from typing import IO, Literal, NamedTuple
 
 import numpy as np
 import xxhash
-from jaxtyping import Float64, Int64, Shaped, UInt64
+from jaxtyping import Float64, Int32, Int64, Shaped, UInt64
 
 from yt8m_grain.store import record
 
@@ -17,10 +18,17 @@ Columns = Mapping[str, np.ndarray]
 Table = Literal["video", "segment"]
 TABLES: tuple[Table, ...] = ("video", "segment")
 Numbers = Int64[np.ndarray, " R"]
+ABSENT, TWICE = -1, -2
+# Passes over all videos take this many at a time, which bounds their temporary arrays.
+CHUNK = 2**18
 
 
-def hash_ids(ids: Sequence[bytes]) -> UInt64[np.ndarray, " R"]:
-    return np.fromiter(map(xxhash.xxh3_64_intdigest, ids), np.uint64, len(ids))
+def hash_ids(ids: Sequence[bytes] | np.ndarray) -> UInt64[np.ndarray, " R"]:
+    items: Iterable[bytes] = ids
+    if isinstance(ids, np.ndarray):
+        parts = (ids[first : first + CHUNK].tolist() for first in range(0, len(ids), CHUNK))
+        items = itertools.chain.from_iterable(parts)
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, items), np.uint64, len(ids))
 
 
 def ranges(starts: Numbers, counts: Numbers) -> Int64[np.ndarray, " items"]:
@@ -59,6 +67,11 @@ def save(columns: Columns, file: IO[bytes]) -> None:
     file.flush()
 
 
+def _sorted_part(hashes: np.ndarray, chosen: np.ndarray) -> Numbers:
+    places = chosen.nonzero()[0]
+    return places[hashes[places].argsort()]
+
+
 class Ragged(NamedTuple):
     """A list for each video or segment. Both arrays have the narrowest type that fits."""
 
@@ -75,6 +88,18 @@ class Ragged(NamedTuple):
     def owners(self, items: Numbers) -> Numbers:
         # In the column's own type, or NumPy would widen the whole column to search it.
         return self.ends.searchsorted(items.astype(self.ends.dtype), side="right")
+
+    def owners_of(self, wanted: Sequence[int]) -> Numbers:
+        """The owners that have one of these values, in order."""
+        firsts = range(0, len(self.values), CHUNK)
+        items = [
+            first + np.isin(self.values[first : first + CHUNK], wanted).nonzero()[0]
+            for first in firsts
+        ]
+        has = np.zeros(len(self.ends), bool)
+        for part in items:
+            has[self.owners(part)] = True
+        return has.nonzero()[0]
 
     def counts(self) -> np.ndarray:
         return np.diff(self.ends, prepend=self.ends.dtype.type(0))
@@ -120,6 +145,26 @@ class Index:
         ids[:] = [bytes(text[a:b]) for a, b in zip(starts.tolist(), (starts + counts).tolist())]
         return ids
 
+    def places_in(self, hashes: UInt64[np.ndarray, " ids"]) -> Int32[np.ndarray, " videos"]:
+        """Where each video's id is among these hashes of ids, or else `ABSENT` or `TWICE`."""
+        places = np.full(len(self), ABSENT, np.int32)
+        # One range of hashes at a time, so that sorting and searching stay in the CPU's caches.
+        bits = (max(len(self), len(hashes)) // CHUNK).bit_length()
+        ours, theirs = (
+            h.view(np.uint8)[7::8] >> max(8 - bits, 4) for h in (self.id_hashes, hashes)
+        )
+        for part in range(1 << min(bits, 4)):
+            videos, found = (
+                _sorted_part(self.id_hashes, ours == part),
+                _sorted_part(hashes, theirs == part),
+            )
+            if len(found):
+                wanted, listed = self.id_hashes[videos], hashes[found]
+                found[:-1][listed[1:] == listed[:-1]] = TWICE
+                at = listed.searchsorted(wanted).clip(max=len(listed) - 1)
+                places[videos] = np.where(listed[at] == wanted, found[at], ABSENT)
+        return places
+
     def records(self, table: Table, numbers: Numbers | slice) -> tuple[Numbers, Numbers]:
         """Each record's offset in its shard, and its size."""
         return self._take(f"{table}/offset", numbers), self._take(f"{table}/size", numbers)
@@ -137,6 +182,12 @@ class Index:
 
     def frame_counts(self, name: str, videos: Numbers | slice) -> Numbers:
         return self._take(f"video/count/{name}", videos)
+
+    def narrow_frame_counts(self, name: str) -> np.ndarray:
+        return self._columns[f"video/count/{name}"]
+
+    def id_lengths(self) -> np.ndarray:
+        return self._list("id").counts()
 
     def scales(
         self, name: str, videos: Numbers

@@ -33,6 +33,26 @@ class Scaled:
         return Scaled(self.codes[frames], self.low, self.step)
 
 
+class Codes(np.ndarray):
+    """uint8 codes that remember their range, so that writing them elsewhere keeps it."""
+
+    quantized: tuple[float, float] | None = None
+
+    @classmethod
+    def of(cls, codes: np.ndarray, quantized: tuple[float, float]) -> "Codes":
+        marked = codes.view(cls)
+        marked.quantized = quantized
+        return marked
+
+    def __array_finalize__(self, source: object) -> None:
+        self.quantized = getattr(source, "quantized", None) if self.dtype == np.uint8 else None
+
+    def __array_wrap__(
+        self, array: np.ndarray, context: Any = None, is_scalar: bool = False
+    ) -> Any:
+        return array[()] if is_scalar else np.asarray(array)  # A sum of codes is not a code.
+
+
 def restore(codes: np.ndarray, low: Any, step: Any) -> np.ndarray:
     return (codes * np.asarray(step, np.float64) + low).astype(np.float32)
 

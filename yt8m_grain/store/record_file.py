@@ -1,6 +1,7 @@
 """An ArrayRecord file in the making, which is hashed and sent to the disk as it grows."""
 
 import contextlib
+import errno
 import os
 from collections.abc import Iterator
 
@@ -18,7 +19,7 @@ class RecordFile:
     def __init__(self, path: str) -> None:
         # First, because ArrayRecord would report a failure to open only when it closes.
         self._reader = open(path, "w+b", buffering=0)  # noqa: SIM115
-        self._writer = ArrayRecordWriter(path, riegeli.OPTIONS)
+        self._writer = ArrayRecordWriter(os.fsencode(path), riegeli.OPTIONS)
         self._hasher = xxhash.xxh3_128()
         self._unsettled = 0
         self.size = 0
@@ -56,4 +57,6 @@ def _as_os_error() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise OSError(str(error)) from None
+        # ArrayRecord gives the system's message but not its number, which chooses the remedy.
+        numbers = [number for number in errno.errorcode if os.strerror(number) in str(error)]
+        raise OSError(*numbers[:1], str(error)) from None

@@ -1,6 +1,8 @@
 """What the examples of a dataset hold, and when two examples cannot be of one dataset."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +19,9 @@ SEGMENT_STARTS, SEGMENT_LABELS, SEGMENT_SCORES = RATINGS = (
 class Field(NamedTuple):
     """One named value, over every example seen."""
 
-    source: str  # "feature" if it has a value a frame, "context" if one a video.
+    source: str  # "feature" if it has a value per frame, and "context" if one per video.
     dtype: str | None  # NumPy's name, or "bytes". None while no example has had a value.
-    width: int | None  # Values a frame, or a video. None if that varies.
+    width: int | None  # Values per frame, or per video. None if that varies.
     is_feature: bool = False  # Features have one width and are in every example.
     always: bool = True  # Whether every example has it.
     # How `write` made codes of floats: a fixed (minimum, maximum), or "minmax" for each array's.
@@ -29,7 +31,7 @@ class Field(NamedTuple):
         width = "any length" if self.width is None else self.width
         per = "frame" if self.source == "feature" else "video"
         quantized = f", quantized {self.quantized}" if self.quantized else ""
-        return f"{self.dtype or 'empty'}[{width}] a {per}{quantized}"
+        return f"{self.dtype or 'empty'}[{width}] per {per}{quantized}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,6 +78,21 @@ class Schema:
             if isinstance(field.quantized, list):
                 fields[name] = field._replace(quantized=tuple(field.quantized))
         return cls(fields, data["id_field"], data["label_field"])
+
+
+def commonest(schemas: Iterable[Schema]) -> Schema | None:
+    """The merged schema of the largest group that fits together. The earlier group wins a tie."""
+    groups: list[tuple[int, int, Schema]] = []  # The size, minus the first place, and the schema.
+    for place, schema in enumerate(schemas):
+        group = 1, -place, schema
+        # Only the latest groups are tried, in case every schema differs.
+        for number, (size, first, known) in enumerate(groups[:32]):
+            with contextlib.suppress(DataError):
+                group = size + 1, first, known.merge(schema)
+                del groups[number]
+                break
+        groups.insert(0, group)
+    return max(groups)[2] if groups else None
 
 
 def _merge(name: str, known: Field | None, new: Field | None) -> Field:

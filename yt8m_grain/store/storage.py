@@ -2,18 +2,28 @@
 
 import copy
 from collections.abc import Sequence
+from typing import NamedTuple
 
+import numpy as np
 import xxhash
+from jaxtyping import Int32
 
 from yt8m_grain.errors import DataError
 from yt8m_grain.io import files
 from yt8m_grain.store import index
 from yt8m_grain.store.cache import Cache
-from yt8m_grain.store.index import Index, Ragged
+from yt8m_grain.store.index import Index, Numbers, Ragged
 from yt8m_grain.store.manifest import Manifest, Shard
 from yt8m_grain.store.opening import open_folder
 from yt8m_grain.store.reader import RecordReader
 from yt8m_grain.store.shards import Shards
+
+
+class Extra(NamedTuple):
+    """Another dataset, joined by id."""
+
+    storage: "Storage"
+    places: Int32[np.ndarray, " videos"]  # The number that each of our videos has in it.
 
 
 class Storage:
@@ -22,6 +32,7 @@ class Storage:
     Attributes:
         fingerprint: A hash of the records in order, whatever their path and their shards.
         cache: The cache, if any of the folders uses it.
+        extras: The fields that come from joined datasets, by name.
     """
 
     def __init__(
@@ -40,7 +51,25 @@ class Storage:
             self._absorb(folder, other)
         self.index = Index(parts[0] if len(parts) == 1 else index.concatenate(parts))
         self.fingerprint = xxhash.xxh3_128_hexdigest(self.index.digests("video").data)
+        self.extras: dict[str, Extra] = {}
         self._make_readers()
+
+    def home(self, name: str) -> "Storage":
+        """The storage that holds this field: this one, or one that was joined to it."""
+        return self.extras[name].storage if name in self.extras else self
+
+    def in_home(self, name: str, videos: Numbers) -> Numbers:
+        """These videos' numbers in the home of this field. Video -1 stays -1."""
+        if name not in self.extras:
+            return videos
+        return np.where(videos < 0, -1, self.extras[name].places[videos]).astype(np.int64)
+
+    def frame_counts(self, name: str, videos: Numbers | None = None) -> np.ndarray:
+        """The frames of these videos, or of all of them, in the narrowest type that fits."""
+        counts = self.home(name).index.narrow_frame_counts(name)
+        if videos is None and name not in self.extras:
+            return counts
+        return counts[self.in_home(name, np.arange(len(self.index)) if videos is None else videos)]
 
     def with_cache(self, cache_dir: files.PathLike | None, cache_bytes: int | None) -> "Storage":
         """The same data with readers of its own. A setting that is None stays as it is."""
@@ -48,6 +77,7 @@ class Storage:
         limit = self.cache_bytes if cache_bytes is None else cache_bytes
         if (cache_dir or self.cache_dir, limit) != (self.cache_dir, self.cache_bytes):
             other._set_cache(cache_dir or self.cache_dir, limit)
+        other.extras = dict(self.extras)
         other._make_readers()
         return other
 

@@ -1,9 +1,10 @@
 """Writes examples into one shard, and builds that shard's part of the index."""
 
-import collections
+import array
 import contextlib
 import dataclasses
 import os
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -39,11 +40,10 @@ class _Table:
 
     def __init__(self, name: str, path: str) -> None:
         self.name, self.path = name, path
-        self.sizes: list[int] = []
-        self.digests: list[int] = []
-        # By column, the entries of the records that have one.
-        self.sparse: dict[str, dict[int, Any]] = collections.defaultdict(dict)
-        self.items: dict[str, list[Any]] = collections.defaultdict(list)
+        # Packed arrays, because a source can have millions of records.
+        self.sizes, self.digests = array.array("q"), array.array("Q")
+        self._entries: dict[str, array.array[Any]] = {}
+        self._items: dict[str, array.array[int]] = {}
         self.file: RecordFile | None = None
 
     def add(self, values: dict[str, Any], located: list[str]) -> None:
@@ -53,34 +53,43 @@ class _Table:
             raise DataError(f"it takes {len(data)} bytes; the limit is {record.MAX_RECORD_BYTES}")
         self.file = self.file or RecordFile(self.path)
         self.file.write(data)
-        row = len(self.sizes)
         self.sizes.append(len(data))
         self.digests.append(xxhash.xxh3_64_intdigest(data))
         for name in located:
             value = values[name]
-            self.sparse[f"start/{name}"][row] = starts[name]
-            self.sparse[f"count/{name}"][row] = len(value)
+            self._note(f"start/{name}", starts[name])
+            self._note(f"count/{name}", len(value))
             if isinstance(value, record.Scaled):
-                self.sparse[f"low/{name}"][row] = value.low
-                self.sparse[f"step/{name}"][row] = value.step
+                self._note(f"low/{name}", value.low, "d")
+                self._note(f"step/{name}", value.step, "d")
 
-    def add_list(self, name: str, items: Any) -> None:
+    def _note(self, name: str, value: float, kind: str = "i") -> None:
+        """Sets the latest record's entry in a column. Records that have none get zero."""
+        if (column := self._entries.get(name)) is None:
+            column = self._entries[name] = array.array(kind)
+        if gap := len(self.sizes) - 1 - len(column):
+            column.frombytes(bytes(gap * column.itemsize))
+        column.append(value)
+
+    def add_list(self, name: str, items: Collection[int]) -> None:
         """Gives the latest record these items of a list."""
-        self.sparse[f"ends/{name}"][len(self.sizes) - 1] = len(items)
-        self.items[name].extend(items)
+        self._note(f"ends/{name}", len(items))
+        if name not in self._items:
+            self._items[name] = array.array("B" if isinstance(items, bytes) else "q")
+        self._items[name].extend(items)
 
     def columns(self, lists: tuple[str, ...]) -> dict[str, np.ndarray]:
-        sizes = np.array(self.sizes, np.int64)
-        digests = np.array(self.digests, np.uint64)
-        per_record = {"size": sizes, "offset": riegeli.offsets(sizes), "digest": digests}
-        for name in {*self.sparse, *(f"ends/{name}" for name in lists)}:
-            column = np.zeros(len(sizes), float if name.startswith(("low/", "step/")) else int)
-            column[list(self.sparse[name])] = list(self.sparse[name].values())
-            per_record[name] = np.cumsum(column) if name.startswith("ends/") else column
-        values = {name: np.array(self.items[name], np.int64) for name in {*self.items, *lists}}
-        return {
-            **{f"{self.name}/{name}": column for name, column in per_record.items()},
-            **{f"values/{name}": column for name, column in values.items()},
+        """The table's part of the index. This empties the table, so its memory is reused."""
+        sizes = np.asarray(self.sizes)
+        found = {"size": index.narrow(sizes), "offset": index.narrow(riegeli.offsets(sizes))}
+        found["digest"] = np.asarray(self.digests)
+        for name in {*self._entries, *(f"ends/{name}" for name in lists)}:
+            column = np.asarray(self._entries.pop(name, array.array("i")))
+            column = np.pad(column, (0, len(sizes) - len(column)))
+            found[name] = index.narrow(column.cumsum() if name.startswith("ends/") else column)
+        return {f"{self.name}/{name}": column for name, column in found.items()} | {
+            f"values/{name}": index.narrow(np.asarray(self._items.pop(name, array.array("q"))))
+            for name in {*self._items, *lists}
         }
 
     def check_layout(self, offset: int) -> None:
@@ -101,8 +110,7 @@ class ShardWriter(contextlib.AbstractContextManager["ShardWriter"]):
         self._folder, self._number = folder, number
         self._cleanup = contextlib.ExitStack()
         self._videos, self._segments = self._table("video"), self._table("segment")
-        self._id_hashes: list[int] = []
-        self._scores: list[float] = []
+        self._id_hashes, self._scores = array.array("Q"), array.array("f")
         self.size = 0
 
     def _table(self, name: str) -> _Table:
@@ -136,27 +144,29 @@ class ShardWriter(contextlib.AbstractContextManager["ShardWriter"]):
             }
             self._segments.add(clip, list(clip))
             self._segments.add_list("ratings", scores)
-            self._scores += scores.values()
+            self._scores.extend(scores.values())
 
     def finish(self, salt: str = "") -> Part:
         """Publishes the files, named by their content and `salt`."""
+        for table in (self._videos, self._segments):
+            if table.file:
+                table.file.close()
         columns = {
             **self._videos.columns(("id", "labels", "segments")),
             **self._segments.columns(("ratings",)),
-            "video/id_hash": np.array(self._id_hashes, np.uint64),
-            "values/scores": np.array(self._scores, np.float32),
+            "video/id_hash": np.asarray(self._id_hashes),
+            "values/scores": np.asarray(self._scores),
         }
         shards = {}
         for table in (self._videos, self._segments):
             if table.file:
-                table.file.close()
                 table.check_layout(int(columns[f"{table.name}/offset"][-1]))
                 size, digest = table.file.size, table.file.digest
                 tag = xxhash.xxh3_64_hexdigest(os.fsencode(digest + salt))[:12]
                 name = manifest.shard_name(table.name, self._number, tag)
                 files.publish(table.path, f"{self._folder}/{name}")
                 shards[table.name] = StoredFile(name, size, digest, len(table.sizes))
-        return Part(shards, {name: index.narrow(column) for name, column in columns.items()})
+        return Part(shards, columns)
 
     def __exit__(self, *exception: object) -> None:
         for table in (self._videos, self._segments):

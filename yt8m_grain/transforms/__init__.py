@@ -1,6 +1,6 @@
 """The Grain transforms that `load` chains, and those that you can add. Each maps a whole batch."""
 
-from yt8m_grain.transforms.frames import ChooseFrames, PadFrames, SampleFrames
+from yt8m_grain.transforms.frames import ChooseFrames, PadFrames, SampleFrames, StrideFrames
 from yt8m_grain.transforms.images import DecodeImages
 from yt8m_grain.transforms.labels import AddLabels, MultiHot
 from yt8m_grain.transforms.per_row import PerRow
@@ -27,5 +27,6 @@ __all__ = [
     "ReadFrames",
     "SampleFrames",
     "Standardize",
+    "StrideFrames",
     "WholeVideos",
 ]

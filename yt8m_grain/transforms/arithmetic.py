@@ -46,7 +46,7 @@ class Formula:
         if isinstance(frames, np.ndarray):
             return self._on_host(frames, np.ravel(num_frames).astype(np.int64), edges, dtype)
         coarse, fine, scale, offset = (
-            jnp.asarray(term, jnp.float32).reshape(1, 1, -1)
+            jnp.array(term, jnp.float32, ndmin=3)
             for term in (self.coarse, self.fine, self.scale, self.offset)
         )
         values = (frames.astype(jnp.float32) - coarse - fine) * scale + offset

@@ -19,11 +19,29 @@ def _with_frames(
     """Keeps these steps of the frames that each row has so far. `num_frames` of them are real."""
     plan = plan_of(batch)
     if plan.frames is None:
-        frames = np.maximum(plan.first_frames[:, None] + steps, 0)
+        frames = np.maximum(plan.first_frames[:, None] + steps * plan.stride, 0)
     else:
         frames = np.take_along_axis(plan.frames, steps.clip(0, plan.frames.shape[1] - 1), axis=1)
     np.copyto(frames, -1, where=np.arange(frames.shape[1]) >= num_frames)
     return {**batch, PLAN: plan._replace(frames=frames), "num_frames": num_frames.astype(np.int32)}
+
+
+@dataclasses.dataclass(frozen=True)
+class StrideFrames(Transform):
+    """Keeps each row's frames 0, `stride`, `2 * stride`, and so on.
+
+    Args:
+        stride: The distance between the frames that are kept.
+    """
+
+    stride: int
+    phase = Phase.PLAN
+
+    def map(self, batch: Batch) -> Batch:
+        plan, counts = plan_of(batch), -(-batch["num_frames"] // self.stride)
+        frames = None if plan.frames is None else plan.frames[:, :: self.stride]
+        plan = plan._replace(stride=plan.stride * self.stride, frames=frames)
+        return {**batch, PLAN: plan, "num_frames": counts}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,17 +70,30 @@ class SampleFrames(Transform):
         count: `T`, the frames to take.
         random_frames: Whether they are drawn uniformly with replacement. If not, they are a run
             with a uniform start, whose last frame repeats if the row is too short.
+        method: One of the values of `DataConfig.frame_sampling`, in place of `random_frames`.
     """
 
     count: int
     random_frames: bool = True
+    method: str | None = None
     phase = Phase.PLAN
 
     def map(self, batch: Batch) -> Batch:
         lengths, seeds = batch["num_frames"], plan_of(batch).seeds[:, None]
-        steps = np.arange(self.count)
-        if self.random_frames:
+        steps, method = (
+            np.arange(self.count),
+            self.method or ("random" if self.random_frames else "run"),
+        )
+        if method == "random":
             steps = order.below(order.derive(seeds, steps), lengths)
+        elif method == "uniform":
+            steps = (2 * steps + 1) * lengths // (2 * self.count)
+        elif method == "jittered":
+            steps = (
+                steps * lengths + order.below(order.derive(seeds, steps), lengths)
+            ) // self.count
+        elif method != "run":
+            raise DataError(f"method is {method!r}. Give random, run, uniform or jittered.")
         else:
             start = order.below(order.derive(seeds, 0), np.maximum(lengths - self.count, 0) + 1)
             steps = np.minimum(start + steps, lengths - 1)

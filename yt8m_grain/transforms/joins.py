@@ -3,19 +3,42 @@
 from collections.abc import Sequence
 
 import numpy as np
+import xxhash
+from jaxtyping import Int32
 
 from yt8m_grain.errors import DataError
-from yt8m_grain.io import buffers
+from yt8m_grain.io import buffers, npy
 from yt8m_grain.store.dataset import Dataset
-from yt8m_grain.store.index import hash_ids
+from yt8m_grain.store.index import ABSENT, TWICE, hash_ids
 from yt8m_grain.transforms.plan import Batch, Phase, Transform, plan_of
 
 
-class Join(Transform):
-    """Adds `batch[key]`: the row of `values` whose id is the video's, or zeros on a padding row.
-
-    `values` may be memory-mapped. Each of `videos` (by default all) must be in `ids` once.
+def match(
+    dataset: Dataset, hashes: np.ndarray, videos: np.ndarray | None, name: str
+) -> Int32[np.ndarray, " videos"]:
+    """For each video, its place among these hashes of ids. Each of `videos` (by default all) must
+    be there once.
     """
+    places = dataset.storage.index.places_in(hashes)
+    needed = places if videos is None else places[videos]
+    for mark, fault, remedy in (
+        (TWICE, "has the id {id!r} twice", "Keep one."),
+        (
+            ABSENT,
+            "lacks {count} videos of {path}, such as {id!r}",
+            "Add them, or narrow with include_ids.",
+        ),
+    ):
+        if len(bad := np.flatnonzero(needed == mark)):
+            id = dataset.storage.index.ids(bad[:1] if videos is None else videos[bad[:1]])[0]
+            raise DataError(
+                f"{name} {fault.format(id=id, count=len(bad), path=dataset.path)}. {remedy}"
+            )
+    return places
+
+
+class Join(Transform):
+    """Adds `batch[key]`: the row of `values` whose id is the video's, or zeros on a padding row."""
 
     phase = Phase.PLAN
 
@@ -23,8 +46,8 @@ class Join(Transform):
         self,
         dataset: Dataset,
         key: str,
-        ids: Sequence[bytes],
-        values: np.ndarray,
+        ids: Sequence[bytes] | np.ndarray,
+        values: npy.Rows,
         videos: np.ndarray | None = None,
     ) -> None:
         if values.shape[:1] != (len(ids),) or not len(ids) or values.dtype.kind not in "biuf":
@@ -32,27 +55,15 @@ class Join(Transform):
                 f"The join {key!r} has {len(ids)} ids and values of {values.dtype}"
                 f"{list(values.shape)}. Give one row of numbers for each id."
             )
-        hashes = hash_ids(ids)
-        by_hash = np.argsort(hashes)
-        hashes = hashes[by_hash]
-        if len(twice := by_hash[1:][hashes[1:] == hashes[:-1]]):
-            raise DataError(f"The join {key!r} has the id {ids[twice[0]]!r} twice. Keep one.")
-        needed = np.arange(len(dataset)) if videos is None else videos
-        wanted = dataset.storage.index.id_hashes[needed]
-        places = np.minimum(np.searchsorted(hashes, wanted), len(hashes) - 1)
-        if len(absent := needed[hashes[places] != wanted]):
-            raise DataError(
-                f"The join {key!r} lacks {len(absent)} videos of {dataset.path}, such as "
-                f"{dataset.storage.index.ids(absent[:1])[0]!r}. Add them, or narrow with "
-                "include_ids."
-            )
-        self._key, self._values = key, np.asarray(values)
-        self._rows = np.zeros(len(dataset), np.int32)
-        self._rows[needed] = by_hash[places]
+        self.key, self._values = key, values
+        self._rows = match(dataset, hash_ids(ids), videos, f"The join {key!r}")
+
+    def content_hash(self) -> str:
+        return f"{xxhash.xxh3_64_hexdigest(self._rows.data)}-{self._values.sample_hash()}"
 
     def map(self, batch: Batch) -> Batch:
-        videos = plan_of(batch).videos
-        joined = buffers.empty((len(videos), *self._values.shape[1:]), self._values.dtype)
-        joined[...] = self._values[self._rows[videos]]
+        videos, dtype = plan_of(batch).videos, self._values.dtype.newbyteorder("=")
+        joined = buffers.empty((len(videos), *self._values.shape[1:]), dtype)
+        joined[...] = self._values.take(np.maximum(self._rows[videos], 0))
         joined[videos < 0] = 0
-        return {**batch, self._key: joined}
+        return {**batch, self.key: joined}

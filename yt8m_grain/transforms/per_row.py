@@ -29,6 +29,15 @@ class PerRow(Transform):
     `row` has every key of the batch, without the batch axis. `seed` is a 32-bit integer that
     depends only on the config's seed and the row's position. Keys that `fn` does not return are
     kept. A padding row keeps its values, or is zero where a key is new or has changed shape.
+
+    Args:
+        fn: Returns a dict with the same keys and shapes for every row. If the types differ between
+            rows, the batch gets one that holds them all.
+
+    Example:
+        >>> energy = PerRow(lambda row, seed: {"energy": (row["video_matrix"] ** 2).mean()})
+        >>> next(iter(yt.load(yt.DataConfig("data/train", 4), transforms=[energy])))["energy"].shape
+        (4,)
     """
 
     fn: Callable[[dict[str, Any], int], Mapping[str, Any]]
@@ -55,11 +64,25 @@ class PerRow(Transform):
                     "Return the same keys and shapes for every row."
                 )
             for key, value in result.items():
+                if (dtype := _common_type(stacked[key].dtype, value)) != stacked[key].dtype:
+                    with np.errstate(invalid="ignore"):  # The rows still to come hold anything.
+                        stacked[key] = stacked[key].astype(dtype)
                 stacked[key][row] = value
         for key, array in stacked.items():
             kept = key in arrays and arrays[key].shape == array.shape
             array[padding] = arrays[key][padding] if kept else b"" if array.dtype == object else 0
         return {**batch, **stacked}
+
+
+def _common_type(dtype: np.dtype, value: Any) -> np.dtype:
+    if type(value) in (int, float) and dtype.kind == "f":
+        return dtype
+    other = np.min_scalar_type(value) if type(value) is int else np.asarray(value).dtype
+    if np.can_cast(other, dtype) or (
+        type(value) is int and dtype == np.int64 and abs(value) < 2**63
+    ):
+        return dtype
+    return np.dtype(object) if other.kind in "OSU" else np.result_type(dtype, other)
 
 
 def _room(value: Any, rows: int) -> np.ndarray:

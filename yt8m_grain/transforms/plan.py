@@ -23,6 +23,21 @@ ID_KEYS = ("video_ids", "segment_start_times")
 STANDARD_KEYS = ("video_matrix", "labels", "num_frames", "label_weights", "video_labels", *ID_KEYS)
 
 
+DEFAULT_RANGE = -2.0, 2.0
+
+
+class StridedStarts(np.ndarray):
+    """The `segment_start_times` of rows that skip frames, which therefore cannot be merged."""
+
+
+def range_key(key: str) -> str:
+    """Codes with another range than the default have it under this key, as `[B, 2, 1 or D]`.
+
+    The range (0, 0) marks a stream that has no frames, in a row whose other streams have some.
+    """
+    return f"{key}_range"
+
+
 class Plan(NamedTuple):
     """What each row will be, decided from the index before anything is read.
 
@@ -38,6 +53,9 @@ class Plan(NamedTuple):
     segments: Int64[np.ndarray, " B"] | None = None
     # The start less the context, so it can be negative.
     first_frames: Int64[np.ndarray, " B"] = np.zeros(0, np.int64)
+    stride: int = 1  # The frames of the video from one frame of the row to the next.
+    # The length to which each stream of the video is stretched. None if streams are cut.
+    stretched: Int64[np.ndarray, " B"] | None = None
     frames: Int64[np.ndarray, "B T"] | None = None  # The frames to read, then -1 for padding.
 
 

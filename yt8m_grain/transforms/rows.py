@@ -1,6 +1,7 @@
 """Which videos, segments and windows there are, and which of them comes at a position."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,9 +9,9 @@ from jaxtyping import Int, Int64
 
 from yt8m_grain.store.dataset import Dataset
 from yt8m_grain.store.features import choose_features
-from yt8m_grain.store.index import Numbers
+from yt8m_grain.store.index import Numbers, ranges
 from yt8m_grain.transforms import order
-from yt8m_grain.transforms.plan import PLAN, Batch, Phase, Plan, Transform, plan_of
+from yt8m_grain.transforms.plan import PLAN, Batch, Phase, Plan, StridedStarts, Transform, plan_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +53,7 @@ class WholeVideos(Transform):
         feature_names: A video has as many frames as the shortest of these features.
         max_frames: The most frames that a video has.
         videos: The numbers of the videos to use, in order. The default is all of them.
+        stretch: Whether a video has as many frames as its longest feature instead.
     """
 
     dataset: Dataset
@@ -59,6 +61,7 @@ class WholeVideos(Transform):
     feature_names: Sequence[str] | None = None
     max_frames: int = 300
     videos: Int[np.ndarray, " videos"] | None = None
+    stretch: bool = False
     _streams: list[str] = dataclasses.field(init=False, repr=False)
     phase = Phase.ROWS
 
@@ -71,86 +74,119 @@ class WholeVideos(Transform):
         """The rows of one epoch, for `OrderRows`."""
         return len(self.dataset if self.videos is None else self.videos)
 
+    @property
+    def bounds(self) -> Int64[np.ndarray, " videos"] | None:
+        """The first row of each chosen video, and then `num_rows`. None if each has one row."""
+        return None
+
     def map(self, batch: Batch) -> Batch:
         plan = plan_of(batch)
-        videos = self._videos(plan.rows)
-        plan = plan._replace(videos=videos, first_frames=np.zeros_like(videos))
-        return {**batch, PLAN: plan, "num_frames": self._lengths(videos).astype(np.int32)[:, None]}
+        videos = self.videos_at(plan.rows)
+        lengths, stretched = self._lengths(videos)
+        plan = plan._replace(videos=videos, first_frames=np.zeros_like(videos), stretched=stretched)
+        return {**batch, PLAN: plan, "num_frames": lengths.astype(np.int32)[:, None]}
 
-    def row_counts(self) -> Int64[np.ndarray, " videos"]:
-        """The rows that each video of the dataset has in one epoch."""
-        counts = np.zeros(len(self.dataset), np.int64)
-        counts[slice(None) if self.videos is None else self.videos] = self._chosen_counts()
-        return counts
-
-    def _chosen_counts(self) -> Numbers | int:
-        return 1
-
-    def _videos(self, places: Numbers) -> Numbers:
+    def videos_at(self, places: Numbers) -> Numbers:
+        """The numbers of the chosen videos at these places. Place -1 gives -1."""
         if self.videos is None:
             return places
         return np.where(places < 0, -1, self.videos[places].astype(np.int64))
 
-    def _lengths(self, videos: Numbers) -> Numbers:
-        lengths = (videos >= 0) * (self.max_frames if self._streams else 1)
-        for name in self._streams:
-            np.minimum(lengths, self.dataset.storage.index.frame_counts(name, videos), out=lengths)
-        return lengths
+    def _lengths(self, videos: Numbers) -> tuple[Numbers, Numbers | None]:
+        """The frames that each video keeps, and the length to which its streams are stretched."""
+        counts = [self.dataset.storage.frame_counts(name, videos) for name in self._streams]
+        aligned = functools.reduce(
+            np.maximum if self.stretch else np.minimum, counts or [np.ones_like(videos)]
+        )
+        aligned = aligned * (videos >= 0).astype(np.int64)
+        return np.minimum(aligned, self.max_frames), aligned if self.stretch else None
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class ExplodeSegments(WholeVideos):
     """Makes a row of each rated segment or each window, and adds `num_frames`, int32 `[B, 1]`.
 
-    Before the video's start, frame 0 repeats. Frames past its end are not counted. The other
-    arguments are those of `WholeVideos`.
+    Before the video's start, frame 0 repeats. Frames past its end are not counted.
 
     Args:
+        dataset: As in `WholeVideos`, like `feature_names`, `max_frames`, `videos` and `stretch`.
         segment_size: The frames of a segment or window.
         window_stride: If set, there is a row for every window, this many frames apart.
         context_frames: Extra frames on each side.
+        rated_classes: If set, there are only the rows that have a rating of one of these classes.
     """
 
     segment_size: int = 5
     window_stride: int | None = None
     context_frames: int = 0
-    # The first row of each chosen video, and then the count of all rows.
+    rated_classes: Sequence[int] | None = None
     _bounds: Int64[np.ndarray, " videos"] = dataclasses.field(init=False, repr=False)
+    # With `rated_classes`, the segment of each row.
+    _kept: Numbers | None = dataclasses.field(init=False, repr=False, default=None)
     phase = Phase.ROWS
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        videos = self._videos(np.arange(super().num_rows))
+        index, videos = self.dataset.storage.index, self.videos_at(np.arange(super().num_rows))
         if self.window_stride:
-            counts = -(-self._lengths(videos) // self.window_stride)
+            counts = -(-self._lengths(videos)[0] // self.window_stride)
         else:
-            counts = self.dataset.storage.index.segments.spans(videos)[1]
+            counts = index.segments.spans(videos)[1]
         object.__setattr__(self, "_bounds", np.concatenate([[0], counts.cumsum()]))
+        if self.rated_classes is not None:
+            rows, segments = self.rated_rows()
+            is_kept = np.isin(segments, index.ratings.owners_of(self.rated_classes))
+            object.__setattr__(self, "_kept", segments[is_kept])
+            object.__setattr__(self, "_bounds", rows[is_kept].searchsorted(self._bounds))
 
     @property
     def num_rows(self) -> int:
         """The rows of one epoch, for `OrderRows`."""
         return int(self._bounds[-1])
 
-    def _chosen_counts(self) -> Numbers:
-        return np.diff(self._bounds)
+    @property
+    def bounds(self) -> Int64[np.ndarray, " videos"]:
+        """The first row of each chosen video, and then `num_rows`."""
+        return self._bounds
+
+    def rated_rows(self) -> tuple[Numbers, Numbers]:
+        """The rows that have ratings, in order, and the number of each one's segment."""
+        if self._kept is not None:
+            return np.arange(len(self._kept)), self._kept
+        stored = self.dataset.storage.index.segments
+        firsts, counts = stored.spans(self.videos_at(np.arange(len(self._bounds) - 1)))
+        segments = ranges(firsts, counts)
+        if not self.window_stride:
+            return np.arange(len(segments)), segments
+        within, rest = np.divmod(stored.values[segments].astype(np.int64), self.window_stride)
+        rows = self._bounds[:-1].repeat(counts) + within
+        found = ((rest == 0) & (rows < self._bounds[1:].repeat(counts))).nonzero()[0]
+        found = found[rows[found].argsort()]
+        return rows[found], segments[found]
 
     def map(self, batch: Batch) -> Batch:
         index, plan = self.dataset.storage.index, plan_of(batch)
         places, real = self._bounds.searchsorted(plan.rows, side="right") - 1, plan.rows >= 0
-        videos, within = self._videos(places), plan.rows - self._bounds[places]
-        if self.window_stride:
+        videos, within = self.videos_at(places), plan.rows - self._bounds[places]
+        if self.window_stride and self._kept is None:
             starts = within * self.window_stride * real
             segments = index.find_segments(videos, starts, starts)
         else:
-            segments = np.where(real, index.segments.spans(videos)[0] + within, -1)
+            segments = (
+                index.segments.spans(videos)[0] + within
+                if self._kept is None
+                else self._kept[plan.rows]
+            )
+            segments = np.where(real, segments, -1)
             starts = index.segments.values[segments].astype(np.int64) * real
-        counts = lengths = self._lengths(videos)
-        first = starts - self.context_frames
+        lengths, stretched = self._lengths(videos)
+        counts, first = lengths, starts - self.context_frames
         if self._streams:
             stop = np.minimum(starts + self.segment_size + self.context_frames, lengths)
             counts = np.maximum(stop - first, 0) * (lengths > 0)
-        plan = plan._replace(videos=videos, starts=starts, segments=segments, first_frames=first)
+        plan = plan._replace(
+            videos=videos, starts=starts, segments=segments, first_frames=first, stretched=stretched
+        )
         return {**batch, PLAN: plan, "num_frames": counts.astype(np.int32)[:, None]}
 
 
@@ -172,4 +208,5 @@ class AddIds(Transform):
         ids = self.dataset.storage.index.ids(plan.videos)
         if plan.starts is None:
             return {**batch, "video_ids": ids[:, None]}
-        return {**batch, "video_ids": ids, "segment_start_times": plan.starts.astype(np.int32)}
+        starts = plan.starts.astype(np.int32).view(StridedStarts if plan.stride > 1 else np.ndarray)
+        return {**batch, "video_ids": ids, "segment_start_times": starts}

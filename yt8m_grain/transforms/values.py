@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from yt8m_grain.errors import DataError
+from yt8m_grain.errors import DataError, warn
 from yt8m_grain.io import buffers
-from yt8m_grain.transforms.arithmetic import Formula
-from yt8m_grain.transforms.plan import Batch, Phase, Transform
+from yt8m_grain.transforms.arithmetic import Formula, Frames
+from yt8m_grain.transforms.plan import DEFAULT_RANGE, Batch, Phase, Transform, range_key
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +29,9 @@ class ConcatFeatures(Transform):
     def map(self, batch: Batch) -> Batch:
         rest = dict(batch)
         parts = [rest.pop(name) for name in self.feature_names]
+        ranges = [rest.pop(range_key(name), None) for name in self.feature_names]
+        if any(limits is not None for limits in ranges):
+            rest[range_key("video_matrix")] = _range_of_each_column(parts, ranges)
         if len(parts) == 1:
             return {**rest, "video_matrix": parts[0]}
         if not isinstance(parts[0], np.ndarray):
@@ -41,6 +44,18 @@ class ConcatFeatures(Transform):
                 parts, axis=-1, out=buffers.empty(shape, np.result_type(*parts))
             )
         return {**rest, "video_matrix": matrix}
+
+
+def _range_of_each_column(parts: list[Frames], ranges: list[Frames | None]) -> Frames:
+    xp, default = (
+        np if isinstance(parts[0], np.ndarray) else jnp,
+        np.array(DEFAULT_RANGE, np.float32)[:, None],
+    )
+    columns = [
+        xp.broadcast_to(default if limits is None else limits, (len(part), 2, part.shape[-1]))
+        for part, limits in zip(parts, ranges)
+    ]
+    return xp.concatenate(columns, axis=-1)
 
 
 def _adjacent(parts: Sequence[np.ndarray]) -> bool:
@@ -58,7 +73,8 @@ def _adjacent(parts: Sequence[np.ndarray]) -> bool:
 class Dequantize(Transform):
     """Turns integer codes `[B, T, D]` into floats, and zeroes what lies beyond `num_frames`.
 
-    A code `q` becomes `q * (max - min) / 255 + (max - min) / 512 + min`. Floats are only cast.
+    A code `q` becomes `q * (max - min) / 255 + (max - min) / 512 + min`. Floats are only cast. If
+    the range is left at its default, codes that `load` gave another range keep their own.
 
     Args:
         min_quantized_value: The low end of the codes' range.
@@ -74,13 +90,47 @@ class Dequantize(Transform):
     phase = Phase.HOST_OR_DEVICE
 
     def map(self, batch: Batch) -> Batch:
-        frames, formula = batch[self.key], Formula()
+        frames, formula, rest = batch[self.key], Formula(), dict(batch)
         if frames.dtype == self.dtype:
             return batch
+        own, on_host = rest.pop(range_key(self.key), None), isinstance(frames, np.ndarray)
         if frames.dtype.kind in "iu":
-            span = self.max_quantized_value - self.min_quantized_value
-            formula = Formula(span / 255, span / 512 + self.min_quantized_value)
-        return {**batch, self.key: formula.apply(frames, batch["num_frames"], self.dtype)}
+            low, high = self.min_quantized_value, self.max_quantized_value
+            if own is not None and (low, high) == DEFAULT_RANGE:
+                low, high = _widest(own) if on_host else (own[:, :1], own[:, 1:])
+            formula = Formula((high - low) / 255, (high - low) / 512 + low)
+        values = formula.apply(frames, batch["num_frames"], self.dtype)
+        if own is not None:
+            is_empty = own[:, :1] == own[:, 1:]
+            if not on_host:
+                values = jnp.where(is_empty, 0, values)
+            for row in is_empty.any(axis=(1, 2)).nonzero()[0] if on_host else ():
+                np.copyto(values[row], 0, where=is_empty[row], casting="unsafe")  # type: ignore[arg-type]
+        return {**rest, self.key: values}
+
+
+def _widest(ranges: np.ndarray) -> np.ndarray:
+    """Each column's range, from a row in which its stream is not empty."""
+    rows = (ranges[:, 1] - ranges[:, 0]).argmax(axis=0)
+    return ranges[rows, :, np.arange(len(rows))].T.astype(np.float64)
+
+
+@dataclasses.dataclass(frozen=True)
+class CastIntegers(Transform):
+    """Turns integers that are not codes, such as timestamps, into floats of the same value."""
+
+    key: str
+    dtype: DTypeLike
+    phase = Phase.HOST
+
+    def map(self, batch: Batch) -> Batch:
+        floats = batch[self.key].astype(np.float32)
+        if (floats.astype(self.dtype).astype(np.float64) != batch[self.key]).any():
+            warn(
+                f"{self.key} has integers that {self.dtype} cannot hold exactly, so they are "
+                "rounded. Set concat_features=False to get them as integers."
+            )
+        return {**batch, self.key: floats}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,7 +149,11 @@ class L2Normalize(Transform):
     phase = Phase.HOST_OR_DEVICE
 
     def map(self, batch: Batch) -> Batch:
-        frames = batch[self.key]
+        if (frames := batch[self.key]).dtype.kind in "iu":
+            raise DataError(
+                f"L2Normalize was given {self.key} as {frames.dtype} codes, whose norm is not that "
+                "of the values. Put Dequantize before it, or load floats."
+            )
         formula = Formula(unit_sizes=self.sizes or frames.shape[-1:])
         return {**batch, self.key: formula.apply(frames, batch["num_frames"], self.dtype)}
 

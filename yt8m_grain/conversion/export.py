@@ -1,0 +1,167 @@
+"""Writes a dataset as TFRecords again."""
+
+import contextlib
+import io
+import os
+import shutil
+import uuid
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from yt8m_grain.conversion import framing
+from yt8m_grain.conversion.examples import sequence_example
+from yt8m_grain.errors import DataError, explained, warn
+from yt8m_grain.io import files, threads
+from yt8m_grain.store.dataset import Dataset
+from yt8m_grain.store.schema import RATINGS, Schema
+from yt8m_grain.transforms import Dequantize
+
+_READ_AT_ONCE = 64
+_UNFINISHED = "UNFINISHED-EXPORT"
+
+
+def export(
+    dataset: files.PathLike | Dataset, folder: files.PathLike, *, progress: bool = True
+) -> list[str]:
+    """Writes a dataset as TFRecords, with the file names, keys and types that its sources had.
+
+    A dataset from `write` gets one file per shard. Floats become float32, and a feature that
+    `write` quantized becomes floats again, because a TFRecord has no place for its range.
+
+    Args:
+        dataset: One dataset, or its folder.
+        folder: A new or empty folder. A local one appears whole or not at all. In a bucket each
+            file does, and a file called UNFINISHED-EXPORT is there until the last is written.
+        progress: Shows a progress bar on stderr.
+
+    Returns:
+        The paths of the files.
+
+    Example:
+        >>> [os.path.basename(path) for path in yt.export("data/train", "exported")]
+        ['train0000.tfrecord']
+    """
+    dataset, folder = Dataset(dataset, cache_bytes=0), files.normalize(folder)
+    sources, first = _sources(dataset), 0
+    for name, field in dataset.schema.fields.items():
+        if (field.source, field.dtype, field.quantized) == ("context", "uint8", None):
+            warn(f"{name!r} is written as bytes. To load it, set feature_dtypes to uint8.")
+    try:
+        with (
+            _staged(folder) as staging,
+            tqdm(desc="Exporting", total=len(dataset), unit="video", disable=not progress) as bar,
+        ):
+            for source in sources:
+                with (
+                    files.replacing(f"{staging}/{source['name']}") as local,
+                    open(local, "wb") as file,
+                ):
+                    _write(dataset, range(first, first + source["records"]), source, file, bar)
+                first += source["records"]
+    except OSError as error:
+        raise DataError(f"Writing {folder} stopped: {explained(error)}") from None
+    return [f"{folder}/{source['name']}" for source in sources]
+
+
+def _sources(dataset: Dataset) -> list[dict[str, Any]]:
+    if len(dataset.storage.manifests) > 1:
+        raise DataError(f"{dataset.path} is several datasets. Export each by itself.")
+    (stored,) = dataset.storage.manifests
+    if any(".." in source["name"].split("/") for source in stored.origin["sources"]):
+        raise DataError(f"The manifest of {dataset.path} names a source outside its own folder.")
+    return stored.origin["sources"] or [
+        {"name": f"part{number:05d}.tfrecord", "records": shard.records}
+        for number, shard in enumerate(stored.shards["video"])
+    ]
+
+
+@contextlib.contextmanager
+def _staged(folder: str) -> Iterator[str]:
+    entries = files.listing(folder)
+    if os.path.isfile(folder) or (entries and _UNFINISHED not in entries):
+        raise DataError(f"{folder} exists and is not an empty folder. Choose a new one.")
+    if files.is_remote(folder):
+        with files.replacing(f"{folder}/{_UNFINISHED}") as local, open(local, "w") as file:
+            file.write("These TFRecords are not all there. Run the same export again.\n")
+        yield folder
+        files.remove(f"{folder}/{_UNFINISHED}")
+        return
+    parent, name = os.path.split(target := os.path.realpath(folder))
+    os.makedirs(staging := f"{parent}/.{name}.{uuid.uuid4().hex[:8]}.draft")
+    try:
+        yield staging
+        files.publish(staging, target)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _write(
+    dataset: Dataset, videos: range, source: dict[str, Any], file: io.BufferedWriter, bar: Any
+) -> None:
+    # A manifest of the first release does not note compression, but the name usually shows it.
+    layout = source.get("layout", ["gzip"] if source["name"].endswith(".gz") else [])
+    is_compressed = bool({"gzip", "zlib"} & set(layout))
+    packer = zlib.compressobj(1, wbits=zlib.MAX_WBITS + 16 * ("gzip" in layout))
+    keys = {k: source.get(k, getattr(dataset.schema, k)) for k in ("id_field", "label_field")}
+    at_once = _READ_AT_ONCE if files.is_remote(dataset.path) else 1
+    for first in range(0, len(videos), at_once):
+        chosen = videos[first : first + at_once]
+        found = (
+            threads.overlap(dataset.__getitem__, chosen, at_once)
+            if at_once > 1
+            else [dataset[chosen[0]]]
+        )
+        for video in found:
+            record = _serialize(video, dataset.schema, **keys)
+            data = record if "bare" in layout else framing.frame(record)
+            file.write(packer.compress(data) if is_compressed else data)
+        bar.update(len(chosen))
+    if is_compressed:
+        file.write(packer.flush())
+
+
+def _serialize(
+    video: dict[str, Any], schema: Schema, id_field: str | None, label_field: str | None
+) -> bytes:
+    """An `Example` has the same bytes as a `SequenceExample` with no feature lists."""
+    message = sequence_example()()
+    for key, name in ((id_field, "id"), (label_field, "labels")):
+        if key:
+            _fill(message.context.feature[key], video[name])
+    for name in video.keys() - {"id", "labels"}:
+        field, value = schema.fields[name], video[name]
+        if isinstance(field.quantized, tuple):
+            codes = np.asarray(value).reshape(1, -1, field.width or 1)
+            batch = {"video_matrix": codes, "num_frames": np.array([codes.shape[1]])}
+            value = Dequantize(*field.quantized).map(batch)["video_matrix"].reshape(value.shape)
+        key = _original_key(name, video)
+        if field.source == "feature":
+            steps = message.feature_lists.feature_list[key].feature
+            for frame in value:
+                _fill(steps.add(), frame)
+        elif key not in (id_field, label_field):
+            _fill(message.context.feature[key], value)
+    return message.SerializeToString(deterministic=True)
+
+
+def _original_key(name: str, video: dict[str, Any]) -> str:
+    """Removes the prefix that conversion gives a key which clashes with another."""
+    prefix, _, key = name.partition("/")
+    return key if prefix in ("context", "frames") and (key in video or key in RATINGS) else name
+
+
+def _fill(feature: Any, value: Any) -> None:
+    if isinstance(value, bytes | list):
+        feature.bytes_list.value.extend([value] if isinstance(value, bytes) else value)
+    elif value.dtype == np.uint8:
+        feature.bytes_list.value.append(value.tobytes())
+    elif value.dtype.kind == "f":
+        feature.float_list.SetInParent()
+        feature.float_list.value.extend(value.ravel().tolist())
+    else:
+        feature.int64_list.SetInParent()
+        feature.int64_list.value.extend(value.astype(np.int64).ravel().tolist())
