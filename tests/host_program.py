@@ -65,16 +65,17 @@ def scores(path, sharding, folder):
     for name, settings in (("video", {}), ("segment", {"segment_labels": True})):
         config = make_config(path, max_frames=300, global_batch_size=32, **settings)
         metrics = getattr(yt.metrics, f"{name.title()}Metrics")(records.CLASSES, 9)
-        seen = []
+        seen, uncut = [], yt.metrics.ClassMetrics(records.CLASSES)
         with getattr(yt.submission, f"{name.title()}Writer")(folder / f"{name}.csv", 9) as writer:
             for batch in yt.load(config, sharding):
                 predictions = predict(batch["video_matrix"])
                 known = [batch[key] for key in ("labels", "label_weights") if key in batch]
                 metrics.update(predictions, *known)
+                uncut.update(predictions, batch["labels"])
                 writer.update(batch, predictions)
                 ids = batch["video_ids"].ravel()[to_host(yt.real_rows(batch))]
                 seen.append([identity.decode() for identity in ids])
-        found[name] = {"seen": seen, "metrics": repr(metrics.compute())}
+        found[name] = {"seen": seen, "metrics": repr([metrics.compute(), uncut.compute()])}
     return found
 
 

@@ -1,11 +1,13 @@
 """Starts real processes, and ends only those."""
 
 import contextlib
+import json
 import os
 import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -28,10 +30,16 @@ def started(*words, devices=8, limit=None, cwd=ROOT, **environment):
 
 
 def finish(process, status=0):
-    out, err = process.communicate(timeout=400)
+    out, err = process.communicate(timeout=240)
     assert process.returncode == status, out + err
     assert "Traceback" not in err, err
     return out if status == 0 else out + err
+
+
+def reports(processes):
+    """The JSON on each one's last line. They are read together, or a full pipe would stall one."""
+    with ThreadPoolExecutor(len(processes)) as pool:
+        return [json.loads(out.splitlines()[-1]) for out in pool.map(finish, processes)]
 
 
 def run(*words, status=0, **options):

@@ -48,7 +48,7 @@ DAMAGE = {
     ),
     "width between records": (
         rewritten(lambda v: [v[0], v[1] | {"rgb": records.frames(1, 3, 20)}]),
-        "record 1: its 'rgb' is uint8[20] a frame, where the others have uint8[16]",
+        "record 1: its 'rgb' is uint8[20] per frame, where the others have uint8[16]",
     ),
     "width between frames": (
         rewritten(lambda v: [v[1] | {"rgb": (b"\xff" * 16, b"\xff" * 15, b"\xff" * 17)}]),

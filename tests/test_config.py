@@ -137,7 +137,7 @@ def test_model_garden_experiments_get_its_defaults(tmp_path):
         ({"dtype": "float16"}, "one of float32, bfloat16, uint8"),
         ({"dtype": "uint8", "input_per_feature_l2_norm": True}, "cannot hold an L2 norm"),
         ({"num_classes": 20}, "has label 49, but num_classes is 20. Set num_classes"),
-        ({"feature_names": "mean_rgb"}, r"no feature 'mean_rgb'.* rgb: uint8\[16\] a frame"),
+        ({"feature_names": "mean_rgb"}, r"no feature 'mean_rgb'.* rgb: uint8\[16\] per frame"),
         ({"feature_sizes": [1024, 128]}, r"has \[16, 8\]"),
         ({"feature_sources": ["context", "feature"]}, "feature_sources is"),
         ({"label_field": "tags"}, "found under 'labels'"),

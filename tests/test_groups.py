@@ -63,7 +63,7 @@ def test_four_hosts_fetch_little_more_than_they_use_and_two_continue(uploaded, t
 
     def run(count, state):
         with programs.hosts(count, *words, tmp_path / str(count), json.dumps(state)) as hosts:
-            return [json.loads(programs.finish(host).splitlines()[-1]) for host in hosts]
+            return programs.reports(hosts)
 
     reports = run(4, None)
     for name in reports[0].keys() - {"advice"}:

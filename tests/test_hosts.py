@@ -1,7 +1,5 @@
 """Real processes under `jax.distributed`: 1, 2 and 4 hosts that share 8 CPU devices."""
 
-import json
-
 import pytest
 
 from tests import host_program, programs, records
@@ -22,7 +20,7 @@ def seen(stored, folder):
     for count in (2, 4, 1):
         words = "-m", "tests.host_program", stored, folder / "checkpoints", folder / str(count)
         with programs.hosts(count, *words) as hosts:
-            reports[count] = [json.loads(programs.finish(h).splitlines()[-1]) for h in hosts]
+            reports[count] = programs.reports(hosts)
     return reports
 
 

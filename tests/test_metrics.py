@@ -5,6 +5,7 @@ import tracemalloc
 import jax
 import numpy as np
 import pytest
+import sklearn.metrics
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -114,3 +115,26 @@ def test_what_cannot_be_scored_is_explained(kind):
         update(kind(3), np.ones((2, 3)), np.zeros((2, 3))).compute()
     with pytest.raises(yt.DataError, match=r"predictions has shape \[2, 4\]"):
         update(kind(3), np.ones((2, 4)), np.zeros((2, 3)))
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+def test_class_metrics_match_scikit_learn_with_ties(sharded):
+    rng = np.random.default_rng(0)
+    labels = (rng.random((200, 40)) < 0.1).astype("f4")
+    scores = np.round(rng.random(labels.shape) + labels / 3, 1).astype("f4")
+    labels[:, 38], labels[:, 39], labels[195:] = 1, 0, -1
+    metrics = yt.metrics.ClassMetrics(40)
+    for pair in zip(np.split(scores, 5), np.split(labels, 5)):
+        metrics.update(*(jax.device_put(pair, yt.data_parallel()) if sharded else pair))
+    found, truth, scores = metrics.compute(), labels[:195], scores[:195]
+    ap = sklearn.metrics.average_precision_score(truth[:, :39], scores[:, :39], average=None)
+    auc = sklearn.metrics.roc_auc_score(truth[:, :38], scores[:, :38], average=None)
+    np.testing.assert_allclose(found["per_class_ap"], [*ap, np.nan], atol=1e-9)
+    np.testing.assert_allclose(found["per_class_auc"], [*auc, np.nan, np.nan], atol=1e-9)
+    expected = ap.mean(), auc.mean(), 2**0.5 * float(jax.scipy.special.ndtri(auc.mean()))
+    assert (found["map"], found["auc"], found["d_prime"]) == pytest.approx(expected, abs=1e-5)
+
+
+def test_class_metrics_refuse_what_cannot_fit():
+    with pytest.raises(yt.DataError, match=r"take 15448.0 GB"):
+        yt.metrics.ClassMetrics(3862, rows=10**9)

@@ -16,6 +16,7 @@ def impatient(monkeypatch):
     monkeypatch.setattr(access, "STALL_SECONDS", 1.5)
     monkeypatch.setattr(transports, "_SILENT_SECONDS", (1, 1))
     transports._stores.cache_clear()
+    buckets._Buckets.clear_instance_cache()
     yield
     transports._stores.cache_clear()
 
@@ -95,8 +96,9 @@ def test_a_bucket_that_keeps_failing_is_an_error_with_the_cause(
 
 
 STALLED = """
-import sys, yt8m_grain as yt
+import signal, sys, yt8m_grain as yt
 from yt8m_grain.io import access
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job would ignore it.
 access.STALL_SECONDS = 10**6
 batches = iter(yt.load(yt.DataConfig(sys.argv[1], 8)))
 batches.start_prefetch()

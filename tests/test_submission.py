@@ -16,9 +16,7 @@ def test_the_video_file_has_real_rows_best_first_with_original_classes(tmp_path)
         writer.update({"video_ids": ids}, predictions)
         assert not (tmp_path / "new/s.csv").exists()
     assert (tmp_path / "new/s.csv").read_text() == (
-        "VideoId,LabelConfidencePairs\n"
-        "-ab,30 0.500000 7 0.250000\n"
-        '"a,""é""",9 0.300000 30 0.200000\n'
+        'VideoId,LabelConfidencePairs\n-ab,30 0.5 7 0.25\n"a,""é""",9 0.3 30 0.2\n'
     )
 
 

@@ -16,6 +16,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import yt8m_grain as yt
 from tests import programs, records
+from yt8m_grain.train.choosing import choose
 from yt8m_grain.train.models import MODELS
 from yt8m_grain.train.task import Task, on_devices
 
@@ -121,15 +122,12 @@ def test_padded_frames_change_no_prediction(name):
 
 
 def test_the_loss_counts_only_rated_classes_of_real_rows(config):
-    task = Task(config(segment_labels=True, global_batch_size=128, dtype="uint8"), "logistic")
+    task = Task(config(segment_labels=True, global_batch_size=128, dtype="uint8"), choose(None))
     (batch,) = task.batches
-    loss, logits = task.loss(task.new_weights(), on_devices(batch))
+    loss, (logits, _) = task.loss(task.new_weights(), on_devices(batch), True)
     rated = np.asarray(batch["label_weights"]) > 0
     signs = 1 - 2 * np.asarray(batch["labels"])[rated]
-    expected = (
-        np.logaddexp(0, signs * np.asarray(logits)[rated]).sum() / task.batches.rows_per_epoch
-    )
-    assert loss == pytest.approx(expected, rel=1e-5)
+    assert loss == pytest.approx(np.logaddexp(0, signs * np.asarray(logits)[rated]).sum(), rel=1e-5)
 
 
 def test_fine_tuning_on_segments_then_scoring_and_submitting_windows(
@@ -175,7 +173,7 @@ def test_on_real_videos_a_model_beats_label_frequencies_and_predicts(converted, 
     header, *lines = (tmp_path / "s.csv").read_text().splitlines()
     assert header == "VideoId,LabelConfidencePairs" and len(lines) == 305
     for line, identity in zip(lines, yt.Dataset(test).ids):
-        assert re.fullmatch(identity.decode() + r",(\d+ [01]\.\d{6} ){19}\d+ [01]\.\d{6}", line)
+        assert re.fullmatch(identity.decode() + r",(\d+ [\d.e-]+ ){19}\d+ [\d.e-]+", line)
 
 
 def test_mistakes_are_explained(words, uninterrupted, tmp_path, command):

@@ -1,4 +1,19 @@
-"""The YouTube-8M input pipeline for JAX."""
+"""The YouTube-8M input pipeline for JAX.
+
+`convert` rewrites TFRecords as a dataset, once. `write` and `convert_table` do that for your own
+arrays. `load` then makes the batches that a `DataConfig` describes, in an order that is the same on
+any number of hosts and that resumes at any step. `metrics` and `submission` score the predictions,
+and `yt8m_grain.train` is a reference trainer. The command `yt8m-grain --help` lists the tools.
+
+The examples in this help assume `import numpy as np`, `import yt8m_grain as yt`, and 24 frame-level
+videos with rated segments in `raw/train0000.tfrecord`.
+
+Example:
+    >>> dataset = yt.convert("raw/train*.tfrecord", "data/train")
+    >>> config = yt.DataConfig(dataset, 8, is_training=True, num_sample_frames=30)
+    >>> next(iter(yt.load(config, yt.data_parallel())))["video_matrix"].shape
+    (8, 30, 1152)
+"""
 
 from yt8m_grain import metrics, statistics, submission, transforms
 from yt8m_grain.analysis.batches import collect, merge_windows, real_rows
@@ -15,6 +30,7 @@ from yt8m_grain.loading.placement import data_parallel
 from yt8m_grain.store.dataset import Dataset
 from yt8m_grain.store.record import decode_record
 
+__version__ = "0.2.0"
 __all__ = [
     "DataConfig",
     "DataError",

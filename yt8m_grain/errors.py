@@ -66,6 +66,12 @@ def explained(error: OSError, if_missing: str = "Check the path.") -> str:
     return f"{error}. {remedy}"
 
 
+def system_error(text: str) -> OSError:
+    """For a library that passes on the system's message, but not the error's number."""
+    numbers = [number for number in errno.errorcode if os.strerror(number) in text]
+    return OSError(numbers[0], os.strerror(numbers[0])) if numbers else OSError(text[:300])
+
+
 def missing_extra(purpose: str, extra: str, error: ImportError) -> DataError:
     return DataError(
         f"{purpose} needs the {extra!r} extra ({error}). Run the pip command that installed "

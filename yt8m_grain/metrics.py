@@ -1,9 +1,11 @@
 """The YouTube-8M metrics, streamed over batches. docs/training.md defines them.
 
 Every host calls `update` with the same global batch: sharded `jax.Array`s, or NumPy. Padding rows
-are ignored. `compute` is local, so host 0 alone may call it. Scores are compared as float32.
+are ignored. `compute` is local, so host 0 alone may call it. Scores are compared as float32,
+except that `ClassMetrics` keeps float64.
 """
 
+from statistics import NormalDist
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,12 +14,14 @@ import numpy as np
 from yt8m_grain.analysis import ranking
 from yt8m_grain.analysis.batches import real_rows, to_host
 from yt8m_grain.errors import DataError
+from yt8m_grain.io import machine
 
-__all__ = ["SegmentMetrics", "VideoMetrics"]
+__all__ = ["ClassMetrics", "SegmentMetrics", "VideoMetrics"]
 
 # PERR ranks as many classes as a video has labels. No video of a release has more than this.
 _USUAL_DEPTH = 32
 _BLOCK = 2**20
+_CLASSES_AT_ONCE = 16
 _UNLABELLED = (
     "No row had a positive label, so there is nothing to score. Test splits have no labels: "
     "evaluate on a validation split."
@@ -55,7 +59,21 @@ def _over_classes(per_class: np.ndarray) -> dict[str, Any]:
 
 
 class VideoMetrics:
-    """GAP, Hit@1, PERR and MAP. Keeps 7 bytes for each of a video's `top_k` classes."""
+    """GAP, Hit@1, PERR and MAP, as the YouTube-8M starter code defines them.
+
+    This `map` counts only each row's `top_k` classes, so it is lower than the uncut one that
+    `ClassMetrics` gives. It keeps 7 bytes for each of those classes of each video.
+
+    Args:
+        num_classes: The columns of the predictions and labels.
+        top_k: The classes of each video that GAP and MAP count.
+
+    Example:
+        >>> metrics = VideoMetrics(3)
+        >>> metrics.update(np.array([[0.9, 0.5, 0.1]]), np.array([[0, 1, 0]]))
+        >>> metrics.compute()["gap"]
+        0.5
+    """
 
     def __init__(self, num_classes: int, top_k: int = 20) -> None:
         if top_k < 1:
@@ -89,7 +107,7 @@ class VideoMetrics:
         self._hits += hits[:, : self._top_k].tobytes()
 
     def compute(self) -> dict[str, Any]:
-        """`gap`, `hit_at_one`, `perr`, `map`, `per_class_ap` and `classes_left_out`.
+        """Returns `gap`, `hit_at_one`, `perr`, `map`, `per_class_ap` and `classes_left_out`.
 
         A class with no positive is NaN in `per_class_ap`, and is left out of `map`.
         """
@@ -124,7 +142,12 @@ class VideoMetrics:
 
 
 class SegmentMetrics:
-    """MAP@`top_n`: each class's segments are ranked and cut, and then the unrated are dropped."""
+    """MAP@`top_n`: each class's segments are ranked and cut, and then the unrated are dropped.
+
+    Args:
+        num_classes: The columns of the predictions and labels.
+        top_n: The segments of each class that count. Each takes up to 10 bytes.
+    """
 
     def __init__(self, num_classes: int, top_n: int = 100_000) -> None:
         self._num_classes = num_classes
@@ -145,7 +168,7 @@ class SegmentMetrics:
         self._best.add(scores)
 
     def compute(self) -> dict[str, Any]:
-        """`map`, `per_class_ap` and `classes_left_out`.
+        """Returns `map`, `per_class_ap` and `classes_left_out`.
 
         A class with no rating has nothing ranked: it is NaN, and is left out of `map`. A class
         whose ratings are all negative counts as 0.
@@ -161,3 +184,82 @@ class SegmentMetrics:
             kept = own[keys[own] <= self._best.best(label)[-1]]
             per_class[label] = _precision_sum(positive[kept]) / max(positive[own].sum(), 1)
         return _over_classes(per_class)
+
+
+class ClassMetrics:
+    """Mean average precision, ROC AUC and d-prime with no cut, as AudioSet papers report them.
+
+    Every host keeps every score: 4 bytes for each row and class, or 8 if they are float64. That is
+    42 MB for AudioSet's evaluation set, and 17 GB for all of YouTube-8M's validation videos. More
+    than half of the memory that the process may use is refused.
+
+    Args:
+        num_classes: The columns of the predictions and labels.
+        rows: The rows to come, if known, so that too many are refused at once.
+
+    Example:
+        >>> metrics = ClassMetrics(1)
+        >>> metrics.update(np.array([[0.9], [0.5], [0.1]]), np.array([[0], [1], [0]]))
+        >>> metrics.compute()["auc"]
+        0.5
+    """
+
+    def __init__(self, num_classes: int, *, rows: int = 0) -> None:
+        self._num_classes, self._rows, self._limit = num_classes, 0, machine.usable_memory() // 2
+        self._scores: list[np.ndarray] = []
+        self._positives: list[tuple[np.ndarray, np.ndarray]] = []  # Their classes and scores.
+        self._check_fits(rows, 4)
+
+    def _check_fits(self, rows: int, itemsize: int) -> None:
+        if (size := rows * self._num_classes * itemsize) > self._limit:
+            raise DataError(
+                f"The scores of {rows} rows and {self._num_classes} classes take {size / 1e9:.1f} "
+                "GB, "
+                f"over the {self._limit / 1e9:.1f} GB that is half of this process's memory. "
+                "Choose "
+                "fewer with `classes` or sample_ratio, or use VideoMetrics."
+            )
+
+    def update(self, predictions: Any, labels: Any) -> None:
+        """Takes scores and labels, both `[B, num_classes]`. A label above 0 is a positive."""
+        ranking.check_shapes(self._num_classes, predictions=predictions, labels=labels)
+        scores, labels = to_host(predictions), to_host(labels)
+        real, dtype = (
+            real_rows({"labels": labels}),
+            np.dtype("f8" if scores.dtype == "f8" else "f4"),
+        )
+        self._check_fits(self._rows + int(real.sum()), dtype.itemsize)
+        scores = scores[real].astype(dtype, copy=False)
+        ranking.check_finite(np.isfinite(scores).all(axis=1), self._rows)
+        rows, classes = np.nonzero(labels[real] > 0)
+        self._scores.append(scores)
+        self._positives.append((classes, scores[rows, classes]))
+        self._rows += len(scores)
+
+    def compute(self) -> dict[str, Any]:
+        """Returns `map`, `auc`, `d_prime`, `classes_left_out` and three `[num_classes]` arrays.
+
+        Those are `per_class_ap`, `per_class_auc` and `per_class_positives`. A class with no
+        positive is NaN and is left out of the means, and so is the AUC of a class with no negative.
+        """
+        if not any(len(classes) for classes, _ in self._positives):
+            raise DataError(_UNLABELLED)
+        classes, scores = map(np.concatenate, zip(*self._positives))
+        counts = np.bincount(classes, minlength=self._num_classes)
+        positives = np.split(scores[np.lexsort((scores, classes))], counts.cumsum())
+        ap, auc = np.full((2, self._num_classes), np.nan)
+        for first in range(0, self._num_classes, _CLASSES_AT_ONCE):
+            block = np.concatenate([s[:, first : first + _CLASSES_AT_ONCE] for s in self._scores])
+            for label in first + np.flatnonzero(counts[first : first + _CLASSES_AT_ONCE]):
+                ap[label], auc[label] = ranking.ap_and_auc(
+                    np.sort(block[:, label - first]), positives[label]
+                )
+        mean = np.nan if np.isnan(auc).all() else float(np.nanmean(auc))
+        d_prime = 2**0.5 * NormalDist().inv_cdf(mean) if 0 < mean < 1 else (mean - 0.5) * np.inf
+        found = {
+            "auc": mean,
+            "d_prime": d_prime,
+            "per_class_auc": auc,
+            "per_class_positives": counts,
+        }
+        return _over_classes(ap) | found

@@ -46,10 +46,12 @@ class Statistics:
 
     @property
     def num_rows(self) -> int:
+        """The rows that were read."""
         return int(self.frame_lengths.sum())
 
     @property
     def num_frames(self) -> int:
+        """The real frames of those rows."""
         return int(self.frame_lengths @ np.arange(len(self.frame_lengths)))
 
     @property
@@ -88,6 +90,7 @@ class Statistics:
 
     @classmethod
     def load(cls, path: files.PathLike) -> "Statistics":
+        """Reads a file that `save` wrote."""
         place = files.normalize(path)
         try:
             with (
@@ -124,7 +127,7 @@ class _Summarize(grain.transforms.Map):
             if frames.ndim == 3:
                 moments[key] = Moments.of(frames, np.minimum(counts, frames.shape[1]))
             elif frames.dtype != object:
-                # One vector a row, or an image whose channels are the columns.
+                # One vector per row, or an image whose channels are the columns.
                 frames = frames.reshape(real, -1, frames.shape[-1])
                 moments[key] = Moments.of(frames, np.where(counts > 0, frames.shape[1], 0))
         known = batch.get("label_weights")
@@ -144,9 +147,22 @@ def compute(
     smoothing: float = 0.0,
     progress: bool = False,
 ) -> Statistics:
-    """The statistics of one pass over the rows of `config`, in float32, after `transforms`.
+    """Computes feature and label statistics in one pass.
 
     Each host that calls this reads all the rows. Use `sample_ratio` for an estimate.
+
+    Args:
+        config: The rows. They are read once each, as float32, and without weights.
+        transforms: Transforms to apply first, as in `load`.
+        smoothing: The count that is added to each class's positives and negatives in the priors.
+        progress: Shows a progress bar on stderr.
+
+    Returns:
+        The `Statistics`, with `mean` and `variance` `[D]` and `label_priors` `[classes]`.
+
+    Example:
+        >>> yt.statistics.compute(yt.DataConfig("data/train", 8))["audio"].mean.shape
+        (128,)
     """
     if not smoothing >= 0:
         raise DataError(f"smoothing is {smoothing}. Give 0 or more.")

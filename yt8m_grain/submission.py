@@ -1,4 +1,5 @@
-"""The two competition files. Every host calls `update`, and host 0 writes.
+"""Files of predictions: the two competition files, and all the scores. Every host calls `update`,
+and host 0 writes.
 
 A file appears, whole, when the `with` block ends without an error.
 """
@@ -7,46 +8,40 @@ import array
 import contextlib
 import csv
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import jax
 import numpy as np
 
 from yt8m_grain.analysis import ranking
 from yt8m_grain.analysis.batches import to_host
-from yt8m_grain.errors import DataError
+from yt8m_grain.errors import DataError, explained
 from yt8m_grain.io import files
 
-__all__ = ["SegmentWriter", "VideoWriter"]
+__all__ = ["ScoreWriter", "SegmentWriter", "VideoWriter"]
 
 
 class _Writer:
-    _HEADER: tuple[str, str]
-
     def __init__(self, path: files.PathLike, classes: Sequence[int] | None) -> None:
         self._path = files.normalize(path)
         self._classes = None if classes is None else np.asarray(classes)
         self._width = None if classes is None else len(classes)
         self._rows = 0
-        self._csv: Any = None
         self._stack: contextlib.ExitStack | None = None
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
             if jax.process_index() == 0:
                 try:
-                    local = stack.enter_context(files.replacing(self._path))
-                    text: Any = {"encoding": "utf-8", "errors": "surrogateescape", "newline": ""}
-                    file = stack.enter_context(open(local, "w", **text))
+                    self._open(stack)
                 except OSError as error:
-                    raise DataError(
-                        f"{self._path} cannot be written: {error}. Choose another path."
-                    ) from None
-                self._csv = csv.writer(file, lineterminator="\n")
-                self._csv.writerow(self._HEADER)
+                    raise DataError(f"{self._path} cannot be written: {explained(error)}") from None
                 stack.push(self._finish)
             self._stack = stack.pop_all()
         return self
+
+    def _open(self, stack: contextlib.ExitStack) -> None:
+        raise NotImplementedError
 
     def __exit__(self, *exception: Any) -> None:
         stack, self._stack = self._stack, None
@@ -68,9 +63,39 @@ class _Writer:
         names = [i if isinstance(i, str) else i.decode(errors="surrogateescape") for i in ids if i]
         return np.array([bool(i) for i in ids], bool), names
 
+    def _real_scores(self, real: np.ndarray, predictions: Any) -> np.ndarray:
+        scores = to_host(predictions)[real].astype(np.float32, copy=False)
+        ranking.check_finite(np.isfinite(scores).all(axis=1), self._rows)
+        self._rows += len(scores)
+        return scores
 
-class VideoWriter(_Writer):
-    """Writes each video's `top_k` classes. `classes` gives the original class of each column."""
+
+class _CsvWriter(_Writer):
+    _HEADER: tuple[str, str]
+    _csv: Any = None
+
+    def _open(self, stack: contextlib.ExitStack) -> None:
+        local = stack.enter_context(files.replacing(self._path))
+        text: Any = {"encoding": "utf-8", "errors": "surrogateescape", "newline": ""}
+        self._csv = csv.writer(stack.enter_context(open(local, "w", **text)), lineterminator="\n")  # noqa: SIM115
+        self._csv.writerow(self._HEADER)
+
+
+class VideoWriter(_CsvWriter):
+    """Writes each video's best classes, with six significant digits. Use it in a `with` block.
+
+    Args:
+        path: The CSV file.
+        top_k: The classes of each video.
+        classes: The original class of each column, such as the `classes` of `load`'s result.
+
+    Example:
+        >>> with VideoWriter("submission.csv", top_k=2) as writer:
+        ...     writer.update({"video_ids": [b"abcd"]}, np.array([[0.25, 0.0, 0.5]]))
+        >>> print(open("submission.csv").read(), end="")
+        VideoId,LabelConfidencePairs
+        abcd,2 0.5 0 0.25
+    """
 
     _HEADER = "VideoId", "LabelConfidencePairs"
 
@@ -83,6 +108,7 @@ class VideoWriter(_Writer):
         self._top_k = top_k
 
     def update(self, batch: Mapping[str, Any], predictions: Any) -> None:
+        """Takes a batch that has `video_ids`, and its predictions `[B, classes]`."""
         real, ids = self._real_ids(batch, predictions)
         scores, classes, finite = ranking.map_rows(ranking.top_classes, self._top_k, predictions)
         ranking.check_finite(finite[real], self._rows)
@@ -93,8 +119,14 @@ class VideoWriter(_Writer):
                 self._csv.writerow([identity, " ".join(map("{} {:.6g}".format, labels, values))])
 
 
-class SegmentWriter(_Writer):
-    """Writes each class's `top_n` segments. `classes` gives the original class of each column."""
+class SegmentWriter(_CsvWriter):
+    """Writes each class's best segments. Use it in a `with` block.
+
+    Args:
+        path: The CSV file.
+        top_n: The segments of each class.
+        classes: The original class of each column, such as the `classes` of `load`'s result.
+    """
 
     _HEADER = "Class", "Segments"
 
@@ -109,12 +141,11 @@ class SegmentWriter(_Writer):
         self._videos, self._starts = array.array("i"), array.array("i")
 
     def update(self, batch: Mapping[str, Any], predictions: Any) -> None:
+        """Takes a batch of segments or windows with ids, and its predictions `[B, classes]`."""
         real, ids = self._real_ids(batch, predictions)
         if "segment_start_times" not in batch:
             raise DataError("The batch has whole videos. Set window_stride or segment_labels.")
-        scores = to_host(predictions)[real].astype(np.float32, copy=False)
-        ranking.check_finite(np.isfinite(scores).all(axis=1), self._rows)
-        self._rows += len(ids)
+        scores = self._real_scores(real, predictions)
         if self._csv:
             self._best = self._best or ranking.BestRows(scores.shape[1], self._top_n)
             self._best.add(scores)
@@ -135,3 +166,75 @@ class SegmentWriter(_Writer):
             rows = self._best.best(column) & ranking.LOW_BITS
             names = map("{}:{}".format, ids[videos[rows]].tolist(), starts[rows].tolist())
             self._csv.writerow([label, " ".join(names)])
+
+
+class ScoreWriter(_Writer):
+    """Writes every score, as `joins` takes them. Use it in a `with` block.
+
+    The folder gets `ids.npy` `[rows]`, `scores.npy` (float32 `[rows, classes]`) and `classes.npy`.
+    Segments and windows add `starts.npy`. A whole video whose id has come before is left out, since
+    a join needs each id once. The scores go straight to the disk, and `ids.npy` appears last.
+
+    Args:
+        folder: Where the files go. Those of an earlier run are replaced at the end.
+        classes: The original class of each column, such as the `classes` of `load`'s result.
+    """
+
+    _file: IO[bytes] | None = None
+
+    def __init__(self, folder: files.PathLike, classes: Sequence[int] | None = None) -> None:
+        super().__init__(folder, classes)
+        self._ids: list[bytes] = []
+        self._seen: set[str] = set()
+        self._starts = array.array("i")
+
+    def _open(self, stack: contextlib.ExitStack) -> None:
+        # The drafts are published in the reverse of this order.
+        names = "ids", "classes", "scores"
+        self._drafts = {
+            n: stack.enter_context(files.replacing(f"{self._path}/{n}.npy")) for n in names
+        }
+        self._file = stack.enter_context(open(self._drafts["scores"], "wb"))  # noqa: SIM115
+
+    def update(self, batch: Mapping[str, Any], predictions: Any) -> None:
+        """Takes a batch that has `video_ids`, and its predictions `[B, classes]`."""
+        real, ids = self._real_ids(batch, predictions)
+        scores = self._real_scores(real, predictions)
+        if not self._file:
+            return
+        if not self._file.tell():
+            self._write_header(self._file)
+        is_cut = "segment_start_times" in batch
+        if is_cut:
+            self._starts.extend(np.ravel(batch["segment_start_times"])[real].tolist())
+        for identity, row in zip(ids, scores):
+            if is_cut or identity not in self._seen:
+                self._seen.add(identity)
+                self._ids.append(identity.encode(errors="surrogateescape"))
+                self._file.write(row.tobytes())
+
+    def _write_header(self, file: IO[bytes]) -> None:
+        """NumPy pads a header so that its length does not change as the first axis grows."""
+        header = {
+            "descr": "<f4",
+            "fortran_order": False,
+            "shape": (len(self._ids), self._width or 0),
+        }
+        file.seek(0)
+        np.lib.format.write_array_header_1_0(file, header)
+
+    def _finish(self, error: Any, *_: Any) -> None:
+        if error or not self._file:
+            return
+        self._write_header(self._file)
+        self._file.flush()
+        classes = np.arange(self._width or 0) if self._classes is None else self._classes
+        for name, values in (("ids", np.array(self._ids, "S")), ("classes", classes)):
+            with open(self._drafts[name], "wb") as file:
+                np.save(file, values)
+        # New scores must never stand beside an earlier run's ids.
+        files.remove(f"{self._path}/ids.npy")
+        files.remove(f"{self._path}/starts.npy")
+        if self._starts:
+            with files.replacing(f"{self._path}/starts.npy") as local, open(local, "wb") as file:
+                np.save(file, self._starts)

@@ -15,7 +15,18 @@ from yt8m_grain.transforms.plan import Batch, StridedStarts
 
 
 def real_rows(batch: Mapping[str, Any]) -> Any:
-    """Bool `[B]`, false on padding rows. Works under `jit`."""
+    """Tells real rows from the padding rows that fill a last batch. It works under `jit`.
+
+    Args:
+        batch: A batch with `labels`, which are -1 on padding rows.
+
+    Returns:
+        Bool `[B]`, false on padding rows.
+
+    Example:
+        >>> int(yt.real_rows(next(iter(yt.load(yt.DataConfig("data/train", 32))))).sum())
+        24
+    """
     return batch["labels"].min(axis=1) >= 0
 
 
@@ -81,12 +92,23 @@ def merge_windows(
     context_frames: int = 0,
     per_frame: bool = True,
 ) -> Iterator[tuple[bytes, np.ndarray]]:
-    """The inverse of `window_stride`: each video's id, and its sequence of `batch[key]`.
+    """Merges windows back into one sequence per video. It is the inverse of `window_stride`.
 
-    The batches must be unshuffled and unsampled, with `include_video_id`. With `per_frame`,
-    `batch[key]` is `[B, T, ...]` and a sequence is `[frames, ...]`: context and padding are
-    trimmed, and where windows overlap the earlier one counts. Without it, `batch[key]` is
-    `[B, ...]` and a sequence is `[windows, ...]`.
+    Args:
+        batches: Windows that are neither shuffled nor sampled, with `include_video_id`.
+        key: The array to merge, such as one that you have added to each batch.
+        context_frames: The config's `context_frames`, which are trimmed off.
+        per_frame: Whether `batch[key]` is `[B, T, ...]`, and not `[B, ...]`.
+
+    Returns:
+        An iterator of each video's id and sequence. With `per_frame` that is `[frames, ...]`, where
+        the earlier of two overlapping windows counts. Without it, it is `[windows, ...]`.
+
+    Example:
+        >>> config = yt.DataConfig("data/train", 64, window_stride=5, include_video_id=True)
+        >>> id, frames = next(yt.merge_windows(yt.load(config)))
+        >>> len(frames) == len(yt.Dataset("data/train").by_id(id)["rgb"])
+        True
     """
     video, last_start, covered = b"", 0, 0
     pieces: list[np.ndarray] = []

@@ -79,6 +79,18 @@ def top_classes(k: int, predictions: Any) -> tuple[Any, Any, Any]:
     return best, classes, jnp.isfinite(scores).all(axis=1)
 
 
+def ap_and_auc(scores: np.ndarray, positives: np.ndarray) -> tuple[float, float]:
+    """From all of a class's scores and those of its positives, both sorted. Ties share a rank."""
+    below, through = (scores.searchsorted(positives, side) for side in ("left", "right"))
+    precisions = (len(positives) - positives.searchsorted(positives)) / (len(scores) - below)
+    # Each positive beats the scores below it and half of its ties. Other positives do not count.
+    wins, negatives = (
+        (below + through).mean() / 2 - len(positives) / 2,
+        len(scores) - len(positives),
+    )
+    return precisions.mean(), wins / negatives if negatives else np.nan
+
+
 class BestRows:
     """The `top_n` best rows of each class, as `sort_keys`: at most 10 bytes for each."""
 

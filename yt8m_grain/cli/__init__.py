@@ -3,19 +3,26 @@
 import argparse
 from collections.abc import Sequence
 
-from yt8m_grain.cli import cache, conversion, data, models
+from yt8m_grain import __version__
+from yt8m_grain.cli import cache, conversion, data, looking, models
 from yt8m_grain.cli.running import arguments, reporting
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="yt8m-grain", description="YouTube-8M for JAX.")
+    parser = argparse.ArgumentParser(
+        prog="yt8m-grain", description="The YouTube-8M input pipeline for JAX."
+    )
+    parser.add_argument("--version", action="version", version=f"yt8m-grain {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     conversion.add_commands(commands)
     data.add_commands(commands)
+    looking.add_commands(commands)
     models.add_commands(commands)
     cache.add_commands(commands)
     # argparse gives up on positionals that follow a flag, and KEY=VALUE may come anywhere.
     args, rest = parser.parse_known_args(arguments(argv))
+    if len(rest) == 1 and getattr(args, "id", "") is None:
+        args.id = rest.pop()  # It follows a flag, or begins with a dash as AudioSet's ids can.
     if getattr(args, "beam", False):
         args.unknown, rest = rest, []
     if rest and ("overrides" not in args or any(word.startswith("-") for word in rest)):

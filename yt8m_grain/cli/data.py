@@ -68,7 +68,7 @@ def _stats(args: argparse.Namespace) -> None:
         suggested = inspection.describe_dataset(dataset)["config"]
         suggested.pop("segment_labels", None)  # Statistics are of whole videos, unless asked.
         config = DataConfig(**suggested | given)
-    draw = args.plot and plots.plotter(args.plot)
+    picture = args.plot and plots.Picture(args.plot)
     found = statistics.compute(config, smoothing=args.smoothing, progress=True)
     print(f"{found.num_rows} rows, {found.num_frames} frames, {found.label_counts.sum()} labels")
     for name in found.feature_sizes:
@@ -85,5 +85,5 @@ def _stats(args: argparse.Namespace) -> None:
             print(f"label {label}: {count} rows, prior {prior:.4g}")
     if args.output:
         found.save(args.output)
-    if draw:
-        draw(found.label_counts, found.frame_lengths)
+    if picture:
+        picture.draw_statistics(found.label_counts, found.frame_lengths)

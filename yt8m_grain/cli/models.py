@@ -6,30 +6,65 @@ import json
 import math
 import os
 import signal
+import sys
 from typing import Any
 
 import jax
 
-from yt8m_grain.cli.running import settings
+from yt8m_grain.cli.running import read_config, settings
 from yt8m_grain.config import yaml_files
 from yt8m_grain.config.data_config import DataConfig
 from yt8m_grain.errors import DataError, missing_extra
 
 _EVAL = "eval."
+# What narrows the training rows says nothing about the validation rows.
+_OF_TRAINING: dict[str, Any] = {"sample_ratio": 1} | dict.fromkeys(
+    ("include_ids", "exclude_ids", "folds", "require_classes", "min_frames")
+)
 
 
 def add_commands(commands: Any) -> None:
-    add = _add_command(commands, "train", "train a model, or resume", _train).add_argument
-    add("--model", choices=["logistic", "moe", "dbof"], help="default: the run's, else logistic")
-    add("--steps", type=_count, help="default: until num_epochs ends, else 1000")
-    add("--learning-rate", type=float, help="Adam's; default 0.01, or 0.001 for dbof")
-    add("--log-every", type=_count, metavar="STEPS", help="default 100")
-    add("--save-every", type=_count, metavar="STEPS", help="default 1000")
-    add("--eval-every", type=_count, metavar="STEPS", help="on the rows that eval.KEY=VALUE set")
-    add("--init-from", metavar="RUN_DIR", help="start from another run's weights")
-    _add_command(commands, "evaluate", "score a run's latest checkpoint", _evaluate)
-    parser = _add_command(commands, "predict", "write a competition file", _predict)
-    parser.add_argument("--output", required=True, metavar="FILE")
+    add = _add_command(commands, "train", "train a model, or resume a run", _train).add_argument
+    add(
+        "--steps", type=_count, help="the step to stop at (default: the end of num_epochs, or 1000)"
+    )
+    add("--learning-rate", type=float, help="Adam's (default: 0.01 for logistic and moe, or 0.001)")
+    add("--warmup-steps", type=int, metavar="STEPS", help="warm up, and then decay along a cosine")
+    add(
+        "--decay-steps",
+        type=_count,
+        metavar="STEP",
+        help="where the cosine ends (default: the last step)",
+    )
+    add(
+        "--accumulate",
+        type=_count,
+        metavar="BATCHES",
+        help="accumulate the gradients of this many batches per step",
+    )
+    add("--log-every", type=_count, metavar="STEPS", help="default: 100")
+    add("--save-every", type=_count, metavar="STEPS", help="default: 1000")
+    add(
+        "--eval-every",
+        type=_count,
+        metavar="STEPS",
+        help="evaluate on the rows that eval.KEY=VALUE set",
+    )
+    add("--init-from", metavar="RUN_DIR", help="start from another run's weights, where they fit")
+    top_k: Any = {"type": _count, "default": 20, "metavar": "K"}
+    add = _add_command(
+        commands, "evaluate", "score a run's latest checkpoint", _evaluate
+    ).add_argument
+    add("--top-k", **top_k, help="the classes per row at which gap and map are cut (default: 20)")
+    add(
+        "--class-metrics",
+        action="store_true",
+        help="add the uncut map, AUC and d-prime, and a table by class",
+    )
+    add = _add_command(commands, "predict", "write a run's predictions", _predict).add_argument
+    add("--output", metavar="FILE", help="write a competition file")
+    add("--scores", metavar="FOLDER", help="write every score, as ids.npy and scores.npy")
+    add("--top-k", **top_k, help="the classes per video in the competition file (default: 20)")
 
 
 def _add_command(commands: Any, name: str, description: str, run: Any) -> argparse.ArgumentParser:
@@ -38,6 +73,7 @@ def _add_command(commands: Any, name: str, description: str, run: Any) -> argpar
     add("config", metavar="CONFIG", help="a preset, a YAML file or a Model Garden experiment")
     add("overrides", nargs="*", metavar="KEY=VALUE", help="config fields, such as input_path")
     add("--run-dir", required=True, help="checkpoints and TensorBoard events; shared by all hosts")
+    add("--model", help="logistic, moe, dbof or module:Class (default: the run's, or logistic)")
     add("--distributed", action="store_true", help="join the other hosts of a TPU slice")
     add("--coordinator", metavar="HOST:PORT", help="join other hosts at this address")
     add("--num-hosts", type=_count, help="with --coordinator")
@@ -66,13 +102,22 @@ def _trainer(args: argparse.Namespace) -> Any:
         jax.distributed.initialize(*place, cluster_detection_method="deactivate")
     elif args.distributed:
         jax.distributed.initialize()
+    if args.coordinator or args.distributed:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # JAX's preemption service had taken it over.
     return train
 
 
-def _config(path: str, split: str, overrides: dict[str, Any]) -> DataConfig:
-    if "task" in yaml_files.read_settings(path):
-        return DataConfig.from_model_garden(path, split, **overrides)
-    return DataConfig.from_yaml(path, **overrides)
+def _validation(
+    path: str, given: dict[str, Any], own: dict[str, Any], training: DataConfig
+) -> DataConfig:
+    """The validation rows take training's settings, except those that choose among the rows."""
+    shared = {
+        name: value for name, value in given.items() if name not in (*_OF_TRAINING, "num_folds")
+    }
+    # A Model Garden experiment has a section of its own for them.
+    dropped = {} if "task" in yaml_files.read_settings(path) else _OF_TRAINING
+    folds = {"num_folds": training.num_folds if own.get("folds") is not None else None}
+    return read_config(path, "validation", shared | dropped | folds | own)
 
 
 def _train(args: argparse.Namespace) -> int:
@@ -80,8 +125,8 @@ def _train(args: argparse.Namespace) -> int:
     held_out = {k.removeprefix(_EVAL): given.pop(k) for k in list(given) if k.startswith(_EVAL)}
     if args.eval_every and not held_out:
         raise DataError("--eval-every needs rows to evaluate on. Add eval.input_path=PATH.")
-    config = _config(args.config, "train", given)
-    validation = _config(args.config, "validation", given | held_out) if held_out else None
+    config = read_config(args.config, "train", given)
+    validation = _validation(args.config, given, held_out, config) if held_out else None
     flags = {field.name: getattr(args, field.name) for field in dataclasses.fields(trainer.Options)}
     options = trainer.Options(**{name: flag for name, flag in flags.items() if flag is not None})
     # The status of a process that SIGTERM ended, so that no scheduler takes the job for done.
@@ -90,15 +135,29 @@ def _train(args: argparse.Namespace) -> int:
 
 def _evaluate(args: argparse.Namespace) -> None:
     trainer = _trainer(args)
-    config = _config(args.config, "validation", settings(args.overrides))
-    scores = trainer.evaluate(config, args.run_dir)
+    config = read_config(args.config, "validation", settings(args.overrides))
+    scores = trainer.evaluate(
+        config, args.run_dir, model=args.model, top_k=args.top_k, class_metrics=args.class_metrics
+    )
     if jax.process_index() == 0:
+        table = scores.pop("per_class", [])
         print(json.dumps({k: v if math.isfinite(v) else None for k, v in scores.items()}))
+        if table:
+            print(f"\n{'class':>6} {'positives':>10} {'AP':>7} {'AUC':>7}  name")
+        for row in filter(lambda row: row["positives"], table):
+            print("{class:6d} {positives:10d} {ap:7.4f} {auc:7.4f}  {name}".format(**row))
+        if "top_k" in scores:
+            uncut = "uncut_map is" if table else "--class-metrics gives"
+            note = f"map is cut at {args.top_k} classes per row."
+            print(f"{note} {uncut} the one that AudioSet papers report.", file=sys.stderr)
 
 
 def _predict(args: argparse.Namespace) -> None:
     trainer = _trainer(args)
-    config = _config(args.config, "validation", settings(args.overrides))
-    rows = trainer.predict(config, args.run_dir, args.output)
+    config = read_config(args.config, "validation", settings(args.overrides))
+    rows = trainer.predict(
+        config, args.run_dir, args.output, model=args.model, top_k=args.top_k, scores=args.scores
+    )
     if jax.process_index() == 0:
-        print(f"{args.output}: predictions for {rows} rows")
+        for path in filter(None, (args.output, args.scores)):
+            print(f"{path}: predictions for {rows} rows")

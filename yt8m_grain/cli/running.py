@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from yt8m_grain.config import yaml_files
+from yt8m_grain.config.data_config import DataConfig
 from yt8m_grain.errors import DataError
 
 
@@ -28,11 +29,14 @@ def reporting(work: Callable[[], int | None]) -> int:
         warnings.showwarning = lambda message, *_: say(str(message))
         try:
             return work() or 0
+        except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
         except (DataError, OSError) as error:
             print(f"Error: {error}", file=sys.stderr)
             return 1
         except KeyboardInterrupt:
-            print("Interrupted. The same command continues the work.", file=sys.stderr)
+            print("Interrupted. Run the same command again to finish the work.", file=sys.stderr)
             return 130
 
 
@@ -48,3 +52,10 @@ def settings(overrides: Iterable[str]) -> dict[str, Any]:
             value = yaml_files.parse(text.encode(), word)
         fields[yaml_files.field_name(key)] = value
     return fields
+
+
+def read_config(path: str, split: str, overrides: dict[str, Any]) -> DataConfig:
+    """A preset, a YAML file, or this split of a Model Garden experiment."""
+    if "task" in yaml_files.read_settings(path):
+        return DataConfig.from_model_garden(path, split, **overrides)
+    return DataConfig.from_yaml(path, **overrides)

@@ -355,12 +355,27 @@ class DataConfig:
 
     @classmethod
     def from_yaml(cls, path_or_preset: PathLike, **overrides: Any) -> Self:
-        """Reads a YAML file of fields, or a preset: frame, video, segment, video_2017, audioset."""
+        """Reads a config from a file or a preset.
+
+        Args:
+            path_or_preset: A YAML file of fields, or frame, video, segment, video_2017 or audioset.
+            overrides: Fields that replace the file's.
+
+        Example:
+            >>> yt.DataConfig.from_yaml("audioset", input_path="data/audioset").num_classes
+            527
+        """
         return cls._from_file(path_or_preset, yaml_files.read_settings(path_or_preset) | overrides)
 
     @classmethod
     def from_model_garden(cls, path: PathLike, split: str, **overrides: Any) -> Self:
-        """Reads the "train" or "validation" data of an experiment, with Model Garden's defaults."""
+        """Reads a config from a TensorFlow Model Garden experiment, with Model Garden's defaults.
+
+        Args:
+            path: The experiment's YAML file.
+            split: "train" or "validation".
+            overrides: Fields that replace the file's. `input_path` must be the converted dataset.
+        """
         settings, is_training = yaml_files.read_model_garden(path, split)
         defaults = {
             "is_training": is_training,

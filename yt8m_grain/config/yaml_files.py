@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from yt8m_grain.errors import DataError, nearest
+from yt8m_grain.errors import DataError, nearest, warn
 from yt8m_grain.io import files
 
 MAX_BYTES = 2**22
@@ -142,6 +142,12 @@ def read_model_garden(path: files.PathLike, split: str) -> tuple[dict[str, Any],
         unset = key in ("seed", "global_batch_size", "input_path") and value in (*_UNSET, "0")
         if not (key in _IGNORED or key in _RENAMED or unused or unset):
             settings[key] = value
+    if given.get("temporal_stride") not in (None, "1"):
+        warn(
+            f"{path} sets temporal_stride, which Model Garden's input ignores, and so it is "
+            "ignored "
+            "here. To skip frames, set frame_stride instead."
+        )
     if settings.get("seed") is None:
         settings.pop("seed", None)
     return settings, section == "train_data"

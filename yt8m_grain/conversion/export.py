@@ -18,7 +18,7 @@ from yt8m_grain.errors import DataError, explained, warn
 from yt8m_grain.io import files, threads
 from yt8m_grain.store.dataset import Dataset
 from yt8m_grain.store.schema import RATINGS, Schema
-from yt8m_grain.transforms import Dequantize
+from yt8m_grain.transforms.values import dequantize
 
 _READ_AT_ONCE = 64
 _UNFINISHED = "UNFINISHED-EXPORT"
@@ -135,9 +135,7 @@ def _serialize(
     for name in video.keys() - {"id", "labels"}:
         field, value = schema.fields[name], video[name]
         if isinstance(field.quantized, tuple):
-            codes = np.asarray(value).reshape(1, -1, field.width or 1)
-            batch = {"video_matrix": codes, "num_frames": np.array([codes.shape[1]])}
-            value = Dequantize(*field.quantized).map(batch)["video_matrix"].reshape(value.shape)
+            value = dequantize(value, field.quantized)
         key = _original_key(name, video)
         if field.source == "feature":
             steps = message.feature_lists.feature_list[key].feature

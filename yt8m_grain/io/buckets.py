@@ -24,15 +24,17 @@ logging.getLogger("gcsfs").addHandler(logging.NullHandler())
 class _Buckets(GCSFileSystem):
     """Fails with `OSError`, as a disk does, and never waits longer than `STALL_SECONDS`."""
 
-    _stalled_at = -float("inf")
+    _stalled_at, _failure = -float("inf"), ""
     # Without gcsfs's own retries, which would hide the cause of a failure for a minute.
     _request = GCSFileSystem._request.__wrapped__
 
     async def _call(self, *args: Any, **options: Any) -> Any:
         # fsspec answers some failures by asking in another way, which would double the wait.
-        failure, gave_up = "no reply", time.monotonic() < self._stalled_at + 0.2
+        if time.monotonic() < self._stalled_at + 0.2:
+            raise access.stalled(self._failure)
+        failure = "no reply"
         try:
-            async with asyncio.timeout(0 if gave_up else access.STALL_SECONDS):
+            async with asyncio.timeout(access.STALL_SECONDS):
                 for attempt in itertools.count():
                     try:
                         return await super()._call(*args, **options)
@@ -45,7 +47,7 @@ class _Buckets(GCSFileSystem):
                         failure = str(error) or type(error).__name__
                     await asyncio.sleep(access.back_off(attempt + 1))
         except TimeoutError:
-            self._stalled_at = time.monotonic()
+            self._stalled_at, self._failure = time.monotonic(), failure
             raise access.stalled(failure) from None
 
     def put_checked(self, local: str, target: str) -> None:

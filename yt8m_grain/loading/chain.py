@@ -3,6 +3,7 @@
 import dataclasses
 import errno
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import grain
@@ -22,16 +23,19 @@ class Chain:
     stages: list[Stage]
     identify: list[Stage]  # From positions to ids, which also cover the rows of other hosts.
     placement: Placement | None
+    wrap: Callable[[Stage], Stage] = lambda stage: stage
 
     def over(self, steps: range) -> grain.MapDataset[Batch]:
         """The batch that starts at each of these positions."""
-        batches = grain.MapDataset.range(steps.start, steps.stop, steps.step).map(self.positions)
+        batches = grain.MapDataset.range(steps.start, steps.stop, steps.step).map(
+            self.wrap(self.positions)
+        )
         for stage in self.stages:
-            batches = batches.map(stage)
+            batches = batches.map(self.wrap(stage))
         if self.positions.count < self.positions.stream.batch_size:
             batches = batches.map_with_index(GlobalIds(self, steps))
         batches = batches.map(DropPlan())
-        return batches.map(self.placement) if self.placement else batches
+        return batches.map(self.wrap(self.placement)) if self.placement else batches
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -14,7 +14,7 @@ from yt8m_grain.loading import state
 from yt8m_grain.loading.chain import Chain, InTeam
 from yt8m_grain.loading.iterator import BatchIterator
 from yt8m_grain.loading.placement import NO_PROCESSES
-from yt8m_grain.loading.stages import Stages
+from yt8m_grain.loading.stages import Stage, Stages
 from yt8m_grain.transforms.joins import Join
 from yt8m_grain.transforms.plan import Batch
 
@@ -50,6 +50,10 @@ class Pipeline(grain.IterDataset[Batch]):
 
     def __iter__(self) -> BatchIterator:
         return BatchIterator(self)
+
+    def wrap_stages(self, wrap: Callable[[Stage], Stage]) -> None:
+        """Has later iterators run `wrap(stage)` in place of each stage."""
+        self._chain = dataclasses.replace(self._chain, wrap=wrap)
 
     def description(self) -> dict[str, Any]:
         """All that must be the same on every host."""

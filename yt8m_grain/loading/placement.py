@@ -21,7 +21,15 @@ NO_PROCESSES = (
 
 
 def data_parallel() -> NamedSharding:
-    """Returns the sharding that splits the batch over all devices, on the mesh axis "data"."""
+    """Makes the usual `sharding` for `load`.
+
+    Returns:
+        The sharding that splits the batch over all devices of all hosts, on the mesh axis "data".
+
+    Example:
+        >>> yt.data_parallel().mesh.axis_names
+        ('data',)
+    """
     return NamedSharding(Mesh(np.array(jax.devices()), ("data",)), PartitionSpec("data"))
 
 

@@ -29,6 +29,12 @@ class Dataset:
     Attributes:
         path: The folders, separated by commas.
         schema: The stored fields. `schema.fields[name]` has a `source`, a `dtype` and a `width`.
+        storage: Private: the files behind the dataset.
+
+    Example:
+        >>> dataset = yt.Dataset("data/train")
+        >>> len(dataset), dataset[0]["rgb"].shape[1], dataset[0]["rgb"].dtype.name
+        (24, 1024, 'uint8')
     """
 
     def __init__(
@@ -87,7 +93,9 @@ class Dataset:
         return self.storage.index.labels().owners_of(wanted.tolist())
 
     def by_id(self, id: str | bytes) -> dict[str, Any]:
-        """The first video with this id. Raises `KeyError` if there is none."""
+        """The first video with this id, as `dataset[i]` gives it. Raises `KeyError` if there is
+        none.
+        """
         key = id.encode() if isinstance(id, str) else bytes(id)
         matches = np.flatnonzero(self.storage.index.id_hashes == index.hash_ids([key]))
         if not len(matches):
@@ -98,7 +106,7 @@ class Dataset:
         return len(self.storage.index)
 
     def __getitem__(self, video: SupportsIndex) -> dict[str, Any]:
-        """The `id`, the `labels` and each named array, as stored."""
+        """The `id`, the `labels` and each named array as stored. Frames are `[frames, width]`."""
         values = decode_record(self.storage.readers["video"].record(self._number(video)).data)
         for name, field in self.schema.fields.items():
             if field.is_feature and isinstance(values[name], list):

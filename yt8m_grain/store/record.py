@@ -95,9 +95,14 @@ def _dtype_name(dtype: np.dtype) -> str:
 
 
 def decode_record(record: Any) -> dict[str, Any]:
-    """The `id`, the `labels` and each named array of one record of a video shard.
+    """Decodes one record of a video shard, for reading the shards without this package's loader.
 
-    Arrays are views of `record`. Strings are bytes, and fields of uneven length are lists.
+    Args:
+        record: The record's bytes.
+
+    Returns:
+        The `id`, the `labels` and each named array, with frames as `[frames, width]`. Arrays are
+        views of `record`. Strings are bytes, and fields of uneven length are lists.
     """
     if len(record) < _PREFIX.size or record[:4] != _MAGIC:
         raise DataError("This is not a yt8m-grain record. Read shards written by yt8m-grain.")

@@ -1,13 +1,13 @@
 """An ArrayRecord file in the making, which is hashed and sent to the disk as it grows."""
 
 import contextlib
-import errno
 import os
 from collections.abc import Iterator
 
 import xxhash
 from array_record.python.array_record_module import ArrayRecordWriter
 
+from yt8m_grain.errors import system_error
 from yt8m_grain.store import riegeli
 
 _SETTLE_BYTES = 2**22
@@ -57,6 +57,4 @@ def _as_os_error() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        # ArrayRecord gives the system's message but not its number, which chooses the remedy.
-        numbers = [number for number in errno.errorcode if os.strerror(number) in str(error)]
-        raise OSError(*numbers[:1], str(error)) from None
+        raise system_error(str(error)) from None

@@ -1,6 +1,7 @@
-"""The reference trainer: Flax NNX, Optax and Orbax, from the `train` extra. Copy it and edit it."""
+"""The reference trainer, on Flax NNX, Optax and Orbax. It needs the `train` extra."""
 
+from yt8m_grain.train.options import Options
 from yt8m_grain.train.scoring import evaluate, predict
-from yt8m_grain.train.training import Options, train
+from yt8m_grain.train.training import train
 
 __all__ = ["Options", "evaluate", "predict", "train"]

@@ -1,80 +1,204 @@
-"""A run's folder: Orbax checkpoints and TensorBoard events."""
+"""A run's folder of Orbax checkpoints. docs/format.md describes it."""
 
 import contextlib
 import functools
-import uuid
-from collections.abc import Mapping
+import glob
+import io
+import logging
+import os
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import orbax.checkpoint as ocp
-import tensorboardX
+import xxhash
 
 from yt8m_grain import DataError
+from yt8m_grain.errors import explained, system_error
 from yt8m_grain.io import files
-from yt8m_grain.train.task import Task
+from yt8m_grain.loading import hosts
+
+VERSION = 2
 
 
 class RunDir(contextlib.AbstractContextManager["RunDir"]):
     """A checkpoint holds the items `description`, `weights`, `optimizer` and `data`."""
 
-    def __init__(self, path: files.PathLike, create: bool = False) -> None:
+    def __init__(self, path: files.PathLike, to_train: bool = False) -> None:
         self.path = files.normalize(path)
-        options = ocp.CheckpointManagerOptions(max_to_keep=3, create=create)
-        self._manager = ocp.CheckpointManager(f"{self.path}/checkpoints", options=options)
-        self.step = self._manager.latest_step()
-        if self.step is None and not create:
-            raise DataError(f"{self.path} has no checkpoint. Give the --run-dir of a training run.")
-        self._events: Any = None
+        with contextlib.ExitStack() as stack:
+            if to_train:
+                self._lock(stack)
+            options = ocp.CheckpointManagerOptions(
+                max_to_keep=3 if to_train else None,
+                create=to_train,
+                read_only=not to_train,
+                save_interval_steps=int(to_train),
+                cleanup_tmp_directories=to_train,
+                enable_async_checkpointing=False,  # So that a failure shows at its own step.
+                lightweight_initialize=True,
+            )
+            with self._explaining("cannot be opened"):
+                folder = f"{self._alias(stack)}/checkpoints"
+                self._manager = stack.enter_context(ocp.CheckpointManager(folder, options=options))
+            self.step = self._manager.latest_step()
+            remedy = "Give every host the same --run-dir, on storage that they all share."
+            hosts.check_same({"the latest checkpoint": self.step}, remedy)
+            if self.step is None and not to_train:
+                raise DataError(
+                    f"{self.path} has no checkpoint. Give the --run-dir of a training run."
+                )
+            self._stack = stack.pop_all()
+
+    def __exit__(self, *exception: object) -> None:
+        self._stack.close()
+
+    def _lock(self, stack: contextlib.ExitStack) -> None:
+        problem = None
+        try:
+            if jax.process_index() == 0 and not files.is_remote(self.path):
+                os.makedirs(self.path, exist_ok=True)
+                stack.enter_context(files.locked(self.path))
+        except BlockingIOError:
+            problem = (
+                f"Another trainer is using {self.path}. Wait for it, or choose another folder."
+            )
+        except OSError as error:
+            problem = f"{self.path} cannot be written: {explained(error)}"
+        if problem := hosts.gather(problem)[0]:
+            raise DataError(problem)
+
+    def _alias(self, stack: contextlib.ExitStack) -> str:
+        """Orbax takes its path as a glob and as UTF-8, so other paths are reached by a link."""
+        if not glob.has_magic(self.path) and self.path.isprintable():
+            return self.path
+        if files.is_remote(self.path):
+            raise DataError(f"{self.path} has *, ? or [ in it, which Orbax misreads. Rename it.")
+        os.symlink(self.path, link := f"{stack.enter_context(tempfile.TemporaryDirectory())}/run")
+        return link
+
+    @contextlib.contextmanager
+    def _explaining(self, failure: str, remedy: str | None = None) -> Iterator[None]:
+        """Makes one message of an error that Orbax would log at length and raise in any type."""
+        try:
+            with _quiet_if_failing():
+                yield
+        except DataError:
+            raise
+        except Exception as error:
+            cause = system_error(" ".join(f"{error} {error.__cause__ or ''}".split()))
+            is_of_system = not remedy or (cause.errno and not isinstance(cause, FileNotFoundError))
+            text = explained(cause) if is_of_system else f"{str(cause)[:150]}. {remedy}"
+            raise DataError(f"{self.path} {failure}: {text}") from None
+
+    def _reading(self) -> contextlib.AbstractContextManager[None]:
+        earlier = [step for step in self._manager.all_steps() if step != self.step]
+        remedy = "It is the only one, so copy it again from a good copy, or train anew."
+        if earlier:
+            remedy = (
+                f"To use the checkpoint before it, of step {max(earlier)}, move "
+                f"{self.path}/checkpoints/{self.step} out of the run folder and run this again."
+            )
+        return self._explaining(f"has a damaged checkpoint at step {self.step}", remedy)
 
     @functools.cached_property
     def description(self) -> dict[str, Any]:
-        return self.restore_json("description")
+        """Empty for a new run. Version 1 has only `model`, `width` and `num_classes`."""
+        if self.step is None:
+            return {}
+        found = self.restore_json("description")
+        with self._reading():
+            if (version := found.get("version", 1)) > VERSION:
+                raise DataError(
+                    f"{self.path} has format version {version}, not {VERSION}. Upgrade yt8m-grain."
+                )
+            return found | {key: found[key] for key in ("model", "width", "num_classes")}
 
-    def save(self, step: int, task: Task, weights: Any, optimizer: Any, data: Any) -> None:
+    def save(
+        self, step: int, description: dict[str, Any], weights: Any, optimizer: Any, data: Any
+    ) -> None:
+        arrays = {"weights": weights, "optimizer": optimizer}
+        checks = {item: [_layout(tree), int(_checksum(tree))] for item, tree in arrays.items()}
         items = ocp.args.Composite(
-            description=ocp.args.JsonSave(task.description),
-            weights=ocp.args.StandardSave(weights),
-            optimizer=ocp.args.StandardSave(optimizer),
+            description=ocp.args.JsonSave({"version": VERSION, **description, "checks": checks}),
             data=ocp.args.JsonSave(data),
+            # An optimizer such as plain SGD has no state, and Orbax cannot save nothing.
+            **{
+                k: ocp.args.StandardSave(tree)
+                for k, tree in arrays.items()
+                if jax.tree.leaves(tree)
+            },
         )
-        self._manager.save(step, args=items, force=True)
+        with self._explaining(f"keeps its earlier checkpoints, but step {step} cannot be saved"):
+            self._manager.save(step, args=items, force=True)
         self.step = step
 
     def restore_json(self, item: str) -> Any:
-        return self._restore(item, ocp.args.JsonRestore())
+        with self._reading():
+            return self._restore(item, ocp.args.JsonRestore())
 
     def restore_arrays(self, item: str, like: Any) -> Any:
         """Restores into the shardings of `like`, on whatever hosts there are now."""
-        return self._restore(item, ocp.args.StandardRestore(like))
+        layout, checksum = self.description.get("checks", {}).get(item, (None, None))
+        if layout not in (None, _layout(like)):
+            what = "model" if item == "weights" else "optimizer, with or without a schedule"
+            raise DataError(
+                f"The arrays of the {item} in {self.path} have other names or shapes than these. "
+                f"Use the run's own {what}, or start a new run, perhaps with --init-from."
+            )
+        with self._reading():
+            tree = (
+                self._restore(item, ocp.args.StandardRestore(like))
+                if jax.tree.leaves(like)
+                else like
+            )
+            if checksum not in (None, int(_checksum(tree))):
+                raise ValueError(f"the checksum of its {item} is wrong")
+            return tree
 
     def _restore(self, item: str, how: Any) -> Any:
         return self._manager.restore(self.step, args=ocp.args.Composite(**{item: how}))[item]
 
-    def restore_weights(self, task: Task) -> Any:
-        if self.description != task.description:
-            raise DataError(
-                f"{self.path} holds {self.description}, but this needs {task.description}. Use "
-                "that run's model, features and num_classes, or another run."
-            )
-        shapes = jax.jit(task.new_weights, out_shardings=task.replicated).eval_shape()
-        return self.restore_arrays("weights", shapes)
 
-    def log(self, step: int, line: str | None, scalars: Mapping[str, float]) -> None:
-        """Prints `line` and records `scalars`, on host 0."""
-        if jax.process_index() == 0:
-            self._events = self._events or tensorboardX.SummaryWriter(
-                self.path, flush_secs=10, filename_suffix=f".{uuid.uuid4().hex[:8]}"
-            )
-            for tag, value in scalars.items():
-                # add_scalar would replace the @ of the starter code's tags.
-                summary = tensorboardX.proto.summary_pb2.Summary()
-                summary.value.add(tag=tag, simple_value=value)
-                self._events.file_writer.add_summary(summary, step)
-            if line:
-                print(line, flush=True)
+@contextlib.contextmanager
+def _quiet_if_failing() -> Iterator[None]:
+    """After one failure, each of Orbax's other reads and writes prints a traceback of its own."""
+    level, running = logging.root.manager.disable, set(threading.enumerate())
+    logging.disable()
+    try:
+        with contextlib.redirect_stderr(io.StringIO()) as held:
+            try:
+                yield
+            except Exception:
+                for thread in set(threading.enumerate()) - running:
+                    thread.join(0.5)
+                time.sleep(0.5)  # TensorStore's own threads cannot be joined.
+                raise
+        print(held.getvalue(), end="", file=sys.stderr)
+    finally:
+        logging.disable(level)
 
-    def __exit__(self, *exception: object) -> None:
-        self._manager.close()  # Waits for a save that is under way.
-        if self._events:
-            self._events.close()
+
+def _layout(tree: Any) -> str:
+    leaves = [
+        (jax.tree_util.keystr(path, simple=True, separator="/"), leaf.shape)
+        for path, leaf in jax.tree.flatten_with_path(tree)[0]
+    ]
+    return xxhash.xxh3_64_hexdigest(repr(leaves).encode())
+
+
+@jax.jit
+def _checksum(tree: Any) -> jax.Array:
+    """The sum of the floats' bits, since Orbax does not notice a flipped bit in an array."""
+    total = jnp.uint32(0)
+    for leaf in jax.tree.leaves(tree):
+        if jnp.issubdtype(leaf.dtype, jnp.floating):
+            total += jax.lax.bitcast_convert_type(leaf.astype(jnp.float32), jnp.uint32).sum(
+                dtype=jnp.uint32
+            )
+    return total

@@ -1,12 +1,23 @@
-"""One pass of a trained model over a config's rows: for metrics, or for a competition file."""
+"""One pass of a trained model over a config's rows: for metrics, or for files of predictions."""
 
+import contextlib
+import dataclasses
 import time
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import jax
+
 import yt8m_grain as yt
+from yt8m_grain.config import class_lists
 from yt8m_grain.io import files
+from yt8m_grain.loading.selection import open_dataset
+from yt8m_grain.train import choosing, restoring, signals
+from yt8m_grain.train.log import Events
 from yt8m_grain.train.run_dir import RunDir
-from yt8m_grain.train.task import Task, on_devices
+from yt8m_grain.train.task import Task, Weights, on_devices
+from yt8m_grain.transforms.plan import Batch
+from yt8m_grain.transforms.user import GrainTransform
 
 _TAGS = {
     "hit_at_one": "Avg_Hit@1",
@@ -23,48 +34,185 @@ def step_tags(phase: str, scores: dict[str, float]) -> dict[str, float]:
     return {f"GlobalStep/{phase}_{tag}": scores[k] for k, tag in _STEP_TAGS.items() if k in scores}
 
 
-def evaluation_task(config: yt.DataConfig, model: str) -> Task:
+def evaluation_task(
+    config: yt.DataConfig, model: choosing.Model, transforms: Iterable[GrainTransform]
+) -> Task:
+    """Refuses rows that cannot be scored, before any time is spent on them."""
+    dataset = open_dataset(config)
     # Windows are scored against the ratings, wherever there are any.
-    rated = bool(config.window_stride and yt.Dataset(config.input_path).num_segments)
-    return Task.for_one_pass(config, model, segment_labels=config.segment_labels or rated)
-
-
-def score(task: Task, weights: Any, run: RunDir, step: int) -> dict[str, float]:
-    """The loss and the metrics, which are also recorded in `run`. Every host calls this."""
-    segments = task.config.segment_labels
-    kind = yt.metrics.SegmentMetrics if segments else yt.metrics.VideoMetrics
-    metrics = kind(len(task.batches.classes))
-    total, started = 0.0, time.perf_counter()
-    for batch in task.batches:
-        predictions, loss, rows = task.eval_step(weights, on_devices(batch))
-        metrics.update(
-            predictions, batch["labels"], *([batch["label_weights"]] if segments else [])
+    rated = config.segment_labels or bool(
+        config.window_stride and dataset.num_segments and config.align_frames == "cut"
+    )
+    task = Task.for_one_pass(config, model, transforms, input_path=dataset, segment_labels=rated)
+    unread: Any = dict.fromkeys(
+        (
+            "feature_sizes",
+            "feature_sources",
+            "feature_dtypes",
+            "feature_from_bytes",
+            "joins",
+            "extra_inputs",
+            "min_frames",
         )
-        total += float(loss) * int(rows)
-    rows = task.batches.rows_per_epoch
+    )
+    labels_only = dataclasses.replace(
+        task.config,
+        feature_names=[],
+        window_stride=None,
+        context_frames=0,
+        include_video_labels=False,
+        **unread,
+    )
+    if not any((batch["labels"] > 0).any() for batch in yt.load(labels_only)):
+        raise yt.DataError(
+            f"No chosen row of {dataset.path} has a positive label, so there is nothing to score. "
+            "Test splits have no labels: evaluate on a validation split."
+        )
+    return task
+
+
+def _predictions(
+    task: Task, weights: Weights, stop: signals.Stop
+) -> Iterator[tuple[Batch, jax.Array, float]]:
+    """Each batch, its predictions and its summed loss, until the hosts agree to stop."""
+    for batch in task.batches:
+        predictions, loss, votes = task.eval_step(
+            weights, on_devices(batch), stop.votes(task.sharding)
+        )
+        if number := int(votes):
+            stop.agreed = number
+            return
+        yield batch, predictions, float(loss)
+
+
+def score(
+    task: Task,
+    weights: Weights,
+    step: int,
+    events: Events,
+    stop: signals.Stop,
+    top_k: int = 20,
+    class_metrics: bool = False,
+) -> dict[str, Any]:
+    """The loss and the metrics, or nothing if the hosts agreed to stop. Every host calls this."""
+    segments, rows, classes = (
+        task.config.segment_labels,
+        task.batches.rows_per_epoch,
+        task.batches.classes,
+    )
+    if segments and class_metrics:
+        raise yt.DataError(
+            "Class metrics need every class's label, which ratings lack. Leave them out."
+        )
+    metrics = (
+        yt.metrics.SegmentMetrics(len(classes))
+        if segments
+        else yt.metrics.VideoMetrics(len(classes), top_k)
+    )
+    uncut = yt.metrics.ClassMetrics(len(classes), rows=rows) if class_metrics else None
+    total, started = 0.0, time.perf_counter()
+    for batch, predictions, loss in _predictions(task, weights, stop):
+        known = [batch["labels"], *([batch["label_weights"]] if segments else [])]
+        for each in filter(None, (metrics, uncut)):
+            each.update(predictions, *known)
+        total += loss
+    if stop.agreed:
+        return {}
     scores = {name: value for name, value in metrics.compute().items() if name != "per_class_ap"}
     scores |= {"loss": total / rows, "rows": rows, "step": step}
+    scores |= {"top_n": 100_000} if segments else {"top_k": top_k}
     scalars = step_tags("Eval", scores | {"rate": rows / (time.perf_counter() - started)})
-    scalars |= {f"Epoch/Eval_{tag}": scores[name] for name, tag in _TAGS.items() if name in scores}
-    run.log(step, None, scalars)
+    events.add(
+        step, scalars | {f"Epoch/Eval_{tag}": scores[k] for k, tag in _TAGS.items() if k in scores}
+    )
+    if uncut:
+        found, names = uncut.compute(), class_lists.vocabulary_of(task.config).names
+        columns = zip(
+            classes.tolist(),
+            *(found[f"per_class_{k}"].tolist() for k in ("positives", "ap", "auc")),
+        )
+        scores |= {"uncut_map": found["map"], "auc": found["auc"], "d_prime": found["d_prime"]}
+        scores["per_class"] = [
+            {"class": label, "name": names.get(label, ""), "positives": count, "ap": ap, "auc": auc}
+            for label, count, ap, auc in columns
+        ]
     return scores
 
 
-def evaluate(config: yt.DataConfig, run_dir: files.PathLike) -> dict[str, float]:
-    """Scores the run's latest checkpoint. For segments, `map` is MAP@100000."""
-    with RunDir(run_dir) as run:
-        task = evaluation_task(config, run.description["model"])
-        return score(task, run.restore_weights(task), run, run.step)
+def evaluate(
+    config: yt.DataConfig,
+    run_dir: files.PathLike,
+    *,
+    model: str | choosing.Builder | None = None,
+    transforms: Iterable[GrainTransform] = (),
+    top_k: int = 20,
+    class_metrics: bool = False,
+) -> dict[str, Any]:
+    """Scores the run's latest checkpoint on one pass over the rows of `config`.
+
+    Args:
+        config: The rows. Its features must be those that the run was trained on.
+        run_dir: The run's folder, which may be read-only.
+        model: The run's model, as in `train`, if it is your own.
+        transforms: As in `load`.
+        top_k: The classes of each row that `gap` and `map` count.
+        class_metrics: Whether to add what `metrics.ClassMetrics` gives.
+
+    Returns:
+        `gap`, `hit_at_one`, `perr`, `map` (cut at `top_k` classes per row), `loss`, `rows` and
+        `step`. For segments, `map` is MAP@100000. `class_metrics` adds `uncut_map`, `auc`,
+        `d_prime`, and `per_class`, a list with a dict for each class.
+    """
+    with signals.stopping() as stop, RunDir(run_dir) as run, Events(run.path) as events:
+        task = evaluation_task(config, choosing.choose(model, run.description["model"]), transforms)
+        scores = score(
+            task, restoring.restore(run, task), run.step, events, stop, top_k, class_metrics
+        )
+    stop.exit_if_agreed()
+    return scores
 
 
-def predict(config: yt.DataConfig, run_dir: files.PathLike, output: files.PathLike) -> int:
-    """Writes the video or, for segments and windows, the segment submission. Counts the rows."""
-    with RunDir(run_dir) as run:
-        task = Task.for_one_pass(config, run.description["model"], include_video_id=True)
-        weights = run.restore_weights(task)
-    is_cut = config.segment_labels or config.window_stride
-    kind = yt.submission.SegmentWriter if is_cut else yt.submission.VideoWriter
-    with kind(output, classes=task.batches.classes.tolist()) as writer:
-        for batch in task.batches:
-            writer.update(batch, task.eval_step(weights, on_devices(batch))[0])
+def predict(
+    config: yt.DataConfig,
+    run_dir: files.PathLike,
+    output: files.PathLike | None = None,
+    *,
+    model: str | choosing.Builder | None = None,
+    transforms: Iterable[GrainTransform] = (),
+    top_k: int = 20,
+    scores: files.PathLike | None = None,
+) -> int:
+    """Writes the predictions of the run's latest checkpoint.
+
+    Args:
+        config: The rows. Its features must be those that the run was trained on.
+        run_dir: The run's folder, which may be read-only.
+        output: The video submission to write or, for segments and windows, the segment one.
+        model: The run's model, as in `train`, if it is your own.
+        transforms: As in `load`.
+        top_k: The classes of each video in the submission.
+        scores: A folder for all the scores, as `submission.ScoreWriter` writes them.
+
+    Returns:
+        The count of rows.
+    """
+    if output is None and scores is None:
+        raise yt.DataError(
+            "There is nothing to write. Give --output FILE, --scores FOLDER or both."
+        )
+    with signals.stopping() as stop, contextlib.ExitStack() as stack:
+        with RunDir(run_dir) as run:
+            chosen = choosing.choose(model, run.description["model"])
+            task = Task.for_one_pass(config, chosen, transforms, include_video_id=True)
+            weights, classes = restoring.restore(run, task), task.batches.classes.tolist()
+        writers: list[Any] = [] if scores is None else [yt.submission.ScoreWriter(scores, classes)]
+        if output is not None and config.is_cut:
+            writers.append(yt.submission.SegmentWriter(output, classes=classes))
+        elif output is not None:
+            writers.append(yt.submission.VideoWriter(output, top_k, classes))
+        writers = list(map(stack.enter_context, writers))
+        for batch, predictions, _ in _predictions(task, weights, stop):
+            for writer in writers:
+                writer.update(batch, predictions)
+        stop.exit_if_agreed()
     return task.batches.rows_per_epoch

@@ -1,157 +1,185 @@
 """The training loop. The same call runs on every host, and resumes if the run has a checkpoint."""
 
-import contextlib
 import dataclasses
+import math
 import signal
-import threading
-import time
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
-import jax
-import numpy as np
 import optax
 
 import yt8m_grain as yt
+from yt8m_grain.errors import warn
 from yt8m_grain.io import files
-from yt8m_grain.train import scoring
+from yt8m_grain.loading import hosts
+from yt8m_grain.loading.selection import open_dataset
+from yt8m_grain.train import choosing, inputs, restoring, scoring, signals
+from yt8m_grain.train.log import Events, say
+from yt8m_grain.train.options import Options, adam, settle
+from yt8m_grain.train.progress import Progress
 from yt8m_grain.train.run_dir import RunDir
-from yt8m_grain.train.task import Task, on_devices
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Options:
-    """The flags of `yt8m-grain train`, which docs/training.md describes."""
-
-    model: str | None = None
-    steps: int | None = None
-    learning_rate: float | None = None
-    log_every: int = 100
-    save_every: int = 1000
-    eval_every: int | None = None
-    init_from: files.PathLike | None = None
+from yt8m_grain.train.step import compile_step, is_sound, new_state
+from yt8m_grain.train.task import Task, Weights, on_devices
+from yt8m_grain.transforms.user import GrainTransform
 
 
 def train(
     config: yt.DataConfig,
     run_dir: files.PathLike,
-    options: Options = Options(),
+    options: Options = Options(),  # noqa: B008 (it is frozen)
     validation: yt.DataConfig | None = None,
+    *,
+    model: str | choosing.Builder | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    transforms: Iterable[GrainTransform] = (),
+    eval_transforms: Iterable[GrainTransform] | None = None,
 ) -> bool:
-    """Trains to the last step and returns True, or saves on SIGTERM and returns False."""
-    dataset = yt.Dataset(config.input_path, config.cache_dir, config.cache_bytes)
-    config = dataclasses.replace(config, input_path=dataset)
-    if not (dataset.schema.label_field or dataset.num_segments):
+    """Trains a model with a sigmoid cross-entropy, or resumes the run that is in `run_dir`.
+
+    Args:
+        config: The training rows. They are loaded with `is_training=True`.
+        run_dir: The folder for checkpoints and TensorBoard events, which all hosts share.
+        options: The steps, the learning rate and so on.
+        validation: Rows to evaluate on at the end, and every `options.eval_every` steps.
+        model: A Flax NNX class that is built as `Class(width, num_classes, rngs)`. It maps frames
+            `[B, T, width]` and a mask of the real ones `[B, T]` to logits `[B, num_classes]`.
+        optimizer: An Optax optimizer, in place of Adam.
+        transforms: As in `load`, for the training rows.
+        eval_transforms: The transforms for the validation rows. The default is any `Standardize`,
+            `L2Normalize` and `Dequantize` among `transforms`.
+
+    Returns:
+        True if it reached the last step, and False if it saved and stopped on SIGTERM. On Ctrl-C
+        it saves, and then raises `KeyboardInterrupt`.
+    """
+    dataset, transforms = open_dataset(config), list(transforms)
+    if not (len(dataset.storage.labels(config.label_field).values) or dataset.num_segments):
         raise yt.DataError(f"{dataset.path} has no labels. Train on a split that has them.")
-    with _sigterm() as stopping, RunDir(run_dir, create=True) as run:
-        task, weights = _starting_point(config, run, options)
-        model = task.description["model"]
-        held_out = validation and scoring.evaluation_task(validation, model)
-        adam = optax.adam(options.learning_rate or (0.001 if model == "dbof" else 0.01))
-        moments = jax.jit(adam.init, out_shardings=task.replicated)(weights)
-        batches, step = iter(task.batches), run.step or 0
-        if step:
-            batches.set_state(run.restore_json("data"))
-            moments = run.restore_arrays("optimizer", moments)
-            run.log(step, f"resuming at step {step}", {})
-        train_step = _compile(task, adam)
-        last = options.steps or (np.inf if config.num_epochs else 1000)
-        clock, stop, votes = _Clock(step), False, False
-        while step < last and not stop and (batch := clock.next(batches)):
-            earlier_votes, vote = votes, _vote(task, stopping.is_set())
-            weights, moments, loss, predictions, votes = train_step(
-                weights, moments, on_devices(batch), vote
+    if validation and validation.input_path == config.input_path:
+        validation = dataclasses.replace(validation, input_path=dataset)
+    config = dataclasses.replace(config, input_path=dataset, is_training=True)
+    with (
+        signals.stopping() as stop,
+        RunDir(run_dir, to_train=True) as run,
+        Events(run.path) as events,
+    ):
+        task, weights = _starting_point(
+            config, run, model or options.model, transforms, options.init_from
+        )
+        kept = inputs.preprocessing(transforms) if eval_transforms is None else eval_transforms
+        held_out = _held_out(task, validation, kept) if validation else None
+        recorded = run.description.get("settings", {})
+        settings = settle(options, recorded, run.step or 0, task.model.name, optimizer is not None)
+        hosts.check_same(
+            settings | {"model": task.model.name}, "Run the same command on every host."
+        )
+        if run.step and not recorded and options.learning_rate is None and optimizer is None:
+            warn(
+                f"{run.path} has no record of its learning rate, so it is now "
+                f"{settings['learning_rate']}."
             )
-            step += 1
-            # Hosts must stop at one step, so each step carries their votes. Reading them a step
-            # late keeps the devices busy, and keeps the host from running far ahead of them.
-            stop = bool(earlier_votes)
-            if step % options.log_every == 0 or step == last:
-                _log(run, step, clock, float(loss), predictions, batch["labels"])
-            if step % options.save_every == 0:
-                run.save(step, task, weights, moments, batches.get_state())
-            if held_out and options.eval_every and step % options.eval_every == 0 and step < last:
-                _validate(held_out, weights, run, step)
-                clock = _Clock(step)
+        step = _run(task, held_out, weights, optimizer, settings, run, Progress(events), stop)
+    say(f"{'stopped' if stop.agreed else 'finished'} and saved at step {step}")
+    if stop.agreed == signal.SIGINT:
+        raise KeyboardInterrupt
+    return not stop.agreed
+
+
+def _starting_point(
+    config: yt.DataConfig,
+    run: RunDir,
+    model: str | choosing.Builder | None,
+    transforms: list[GrainTransform],
+    init_from: files.PathLike | None,
+) -> tuple[Task, Weights]:
+    if run.step is None and init_from is not None:
+        with RunDir(init_from) as source:
+            task = Task(config, choosing.choose(model, source.description["model"]), transforms)
+            return task, restoring.adapt(source, task)
+    task = Task(config, choosing.choose(model, run.description.get("model")), transforms)
+    return task, task.new_weights() if run.step is None else restoring.restore(run, task)
+
+
+def _held_out(task: Task, config: yt.DataConfig, transforms: Iterable[GrainTransform]) -> Task:
+    held_out = scoring.evaluation_task(config, task.model, transforms)
+    found = inputs.differences(task.inputs, held_out.inputs)
+    for name, ours, theirs in (
+        ("num_classes", task.config.num_classes, config.num_classes),
+        ("the width, after transforms,", task.width, held_out.width),
+    ):
+        found += [f"{name} was {ours} and is now {theirs}"] if ours != theirs else []
+    if found:
+        raise yt.DataError(
+            f"The validation rows differ from training's: {'; '.join(found)}. Make them agree."
+        )
+    return held_out
+
+
+def _run(
+    task: Task,
+    held_out: Task | None,
+    weights: Weights,
+    own: optax.GradientTransformation | None,
+    settings: dict[str, Any],
+    run: RunDir,
+    progress: Progress,
+    stop: signals.Stop,
+) -> int:
+    """Trains until the last step or a signal, and returns the step that was saved last."""
+    batches, step = iter(task.batches), run.step or 0
+    if step:
+        batches.set_state(run.restore_json("data"))
+    left = len(task.batches.stream.steps(batches.get_state()["position"]))
+    end = step + math.ceil(left / settings["accumulate"])
+    last = min(end, settings.get("steps") or (end if task.config.num_epochs else 1000))
+    optimizer = own or adam(settings, last)
+    state = new_state(task, optimizer, weights)
+    if step:
+        state = run.restore_arrays("optimizer", state)
+        say(f"resuming at step {step}")
+    train_step, loss, votes = compile_step(task, optimizer), 0.0, 0
+
+    def check() -> None:
+        # An optimizer of the user's may skip a bad batch, or hold an infinity on purpose.
+        if not is_sound(weights if own else (weights, state, loss), state):
+            kept = (
+                "Nothing was saved"
+                if run.step is None
+                else f"The checkpoint of step {run.step} is kept"
+            )
+            raise yt.DataError(
+                "Training has diverged: the loss or the weights are NaN or infinite at step "
+                f"{step}. "
+                f"{kept}. Lower the learning rate, or look for NaN in the features."
+            )
+
+    def save() -> None:
         if step != run.step:
-            run.save(step, task, weights, moments, batches.get_state())
-        if held_out and not stop:
-            _validate(held_out, weights, run, step)
-    if jax.process_index() == 0:
-        print(f"{'stopped' if stop else 'finished'} and saved at step {step}", flush=True)
-    return not stop
+            check()
+            description = restoring.describe(task) | {"settings": settings}
+            run.save(step, description, weights, state, batches.get_state())
 
+    def validate() -> None:
+        if held_out and not stop.agreed:
+            check()
+            progress.log_evaluation(
+                step, scoring.score(held_out, weights, step, progress.events, stop)
+            )
 
-def _starting_point(config: yt.DataConfig, run: RunDir, options: Options) -> tuple[Task, Any]:
-    config = dataclasses.replace(config, is_training=True)
-    if run.step is None and options.init_from is None:
-        task = Task(config, options.model or "logistic")
-        return task, jax.jit(task.new_weights, out_shardings=task.replicated)()
-    fine_tuning = run.step is None and options.init_from
-    with RunDir(fine_tuning) if fine_tuning else contextlib.nullcontext(run) as source:
-        task = Task(config, options.model or source.description["model"])
-        return task, source.restore_weights(task)
-
-
-def _compile(task: Task, adam: optax.GradientTransformation) -> Any:
-    def train_step(weights: Any, moments: Any, batch: Any, votes: jax.Array) -> tuple[Any, ...]:
-        (loss, logits), gradients = jax.value_and_grad(task.loss, has_aux=True)(weights, batch)
-        updates, moments = adam.update(gradients, moments)
-        weights = optax.apply_updates(weights, updates)
-        return weights, moments, loss, jax.nn.sigmoid(logits), votes.any()
-
-    whole, split = task.replicated, task.sharding
-    outputs = whole, whole, whole, split, whole
-    return jax.jit(train_step, out_shardings=outputs, donate_argnums=(0, 1))
-
-
-def _vote(task: Task, stop: bool) -> jax.Array:
-    shape = (task.sharding.mesh.size,)
-    return jax.make_array_from_callback(shape, task.sharding, lambda _: np.array([stop]))
-
-
-@contextlib.contextmanager
-def _sigterm() -> Iterator[threading.Event]:
-    received = threading.Event()
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            before = signal.signal(signal.SIGTERM, lambda *_: received.set())
-            stack.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
-        yield received
-
-
-@dataclasses.dataclass
-class _Clock:
-    """Times the steps since `step`, and the part of them spent waiting for input."""
-
-    step: int
-    started: float = dataclasses.field(default_factory=time.perf_counter)
-    waited: float = 0.0
-
-    def next(self, batches: Iterator[Any]) -> Any:
-        before = time.perf_counter()
-        batch = next(batches, None)
-        self.waited += time.perf_counter() - before
-        return batch
-
-
-def _log(run: RunDir, step: int, clock: _Clock, loss: float, predictions: Any, labels: Any) -> None:
-    elapsed = time.perf_counter() - clock.started
-    scores = {"hit_at_one": 0.0, "perr": 0.0}
-    metrics = yt.metrics.VideoMetrics(labels.shape[1])
-    metrics.update(predictions, labels)
-    with contextlib.suppress(yt.DataError):  # One batch of ratings may have no positive.
-        scores = metrics.compute()
-    scores |= {"loss": loss, "rate": (step - clock.step) * len(labels) / elapsed}
-    line = (
-        f"step {step}  loss {loss:.4f}  Hit@1 {scores['hit_at_one']:.3f}  PERR {scores['perr']:.3f}"
-        f"  {scores['rate']:.0f} examples/s  input wait {clock.waited / elapsed:.1%}"
-    )
-    run.log(step, line, scoring.step_tags("Train", scores))
-    clock.step, clock.started, clock.waited = step, time.perf_counter(), 0.0
-
-
-def _validate(held_out: Task, weights: Any, run: RunDir, step: int) -> None:
-    scores = scoring.score(held_out, weights, run, step)
-    shown = "  ".join(f"{name} {v:.4f}" for name, v in scores.items() if isinstance(v, float))
-    run.log(step, f"evaluation at step {step}  {shown}", {})
+    while step < last and not stop.agreed:
+        taken, earlier_votes = progress.take(batches, settings["accumulate"]), votes
+        weights, state, loss, predictions, votes = train_step(
+            weights, state, list(map(on_devices, taken)), stop.votes(task.sharding)
+        )
+        # Reading the votes a step late keeps the devices busy, and the host from running far ahead.
+        step, stop.agreed = step + 1, int(earlier_votes)
+        if step % settings["log_every"] == 0 or step == last:
+            progress.log_step(step, float(loss), predictions, taken[-1]["labels"])
+            check()
+        if step % settings["save_every"] == 0:
+            save()
+        if settings.get("eval_every") and step % settings["eval_every"] == 0 and step < last:
+            validate()
+    save()
+    validate()
+    return step

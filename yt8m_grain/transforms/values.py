@@ -109,6 +109,12 @@ class Dequantize(Transform):
         return {**rest, self.key: values}
 
 
+def dequantize(codes: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
+    """`Dequantize`, for one stored array of any shape."""
+    batch = {"video_matrix": np.asarray(codes).reshape(1, 1, -1), "num_frames": np.ones(1, int)}
+    return Dequantize(*limits).map(batch)["video_matrix"].reshape(codes.shape)
+
+
 def _widest(ranges: np.ndarray) -> np.ndarray:
     """Each column's range, from a row in which its stream is not empty."""
     rows = (ranges[:, 1] - ranges[:, 0]).argmax(axis=0)

@@ -1,0 +1,85 @@
+"""Loads for a few seconds, and says where the time and the bytes went."""
+
+import collections
+import contextlib
+import dataclasses
+import time
+from typing import Any
+
+import grain
+import jax
+
+from yt8m_grain.config.data_config import DataConfig
+from yt8m_grain.io import machine, ranges
+from yt8m_grain.loading.caching import readable
+from yt8m_grain.loading.load import load
+from yt8m_grain.loading.placement import data_parallel
+from yt8m_grain.loading.stages import Stage
+from yt8m_grain.store import fetching, shards
+
+
+class _Timed(grain.transforms.Map):
+    def __init__(self, stage: Stage, times: list[tuple[str, float]]) -> None:
+        self._stage, self._times = stage, times
+
+    def map(self, element: Any) -> Any:
+        started, result = time.perf_counter(), self._stage.map(element)
+        self._times.append((str(self._stage), time.perf_counter() - started))
+        return result
+
+
+def _totals() -> collections.Counter[str]:
+    return ranges.totals + fetching.totals + shards.totals
+
+
+def profile(config: DataConfig, seconds: float) -> str:
+    """The report. A finite pass is repeated for as long as it takes."""
+    times: list[tuple[str, float]] = []
+    before, opened = _totals(), time.perf_counter()
+    pipeline = load(dataclasses.replace(config, num_epochs=2**31 - 1), data_parallel())
+    pipeline.wrap_stages(lambda stage: _Timed(stage, times))
+    with contextlib.closing(iter(pipeline)) as batches:
+        jax.block_until_ready(next(batches))
+        times.clear()  # The first batch also loads or compiles code.
+        steps, started, cpu = 0, time.perf_counter(), time.process_time()
+        while time.perf_counter() - started < seconds or not times:
+            jax.block_until_ready(next(batches))
+            steps += 1
+        elapsed, cpu = time.perf_counter() - started, time.process_time() - cpu
+    rows, cores = steps * config.global_batch_size, config.num_workers or machine.usable_cores()
+    lines = [
+        f"{rows / elapsed:,.0f} rows per second: {steps} batches of {config.global_batch_size} in "
+        f"{elapsed:.1f} s, or {rows / pipeline.rows_per_epoch:.3g} epochs",
+        f"The first batch took {started - opened:.2f} s. After it, {cpu / elapsed:.1f} of {cores} "
+        "cores were busy.",
+        "",
+        *_stage_table(times),
+        "",
+        *_traffic(_totals() - before, time.perf_counter() - opened),
+    ]
+    return "\n".join(lines)
+
+
+def _stage_table(times: list[tuple[str, float]]) -> list[str]:
+    by_name: dict[str, float] = collections.defaultdict(float)
+    for name, seconds in times:
+        by_name[name] += seconds
+    count = max(1, sum(name == "Placement" for name, _ in times))
+    return [
+        f"{'Stage':<18}{'ms per batch':>14}{'Share':>8}",
+        *(
+            f"{name:<18}{1000 * seconds / count:>14.2f}{seconds / sum(by_name.values()):>8.0%}"
+            for name, seconds in sorted(by_name.items(), key=lambda item: -item[1])
+        ),
+    ]
+
+
+def _traffic(totals: collections.Counter[str], seconds: float) -> list[str]:
+    read = totals["in place"] + totals["cached"] + totals["fetched"]
+    share = {name: totals[name] / max(read, 1) for name in ("in place", "cached", "fetched")}
+    return [
+        f"Records read: {readable(read)}, at {readable(read / seconds)} per second",
+        f"From the cache: {share['cached']:.0%}. By request: {share['fetched']:.0%}. From local "
+        f"files: {share['in place']:.0%}.",
+        f"Requests: {totals['requests']:,}, for {readable(totals['bytes'])}",
+    ]

@@ -1,0 +1,64 @@
+"""A run's printed lines and TensorBoard events. No failure of either stops the run."""
+
+import contextlib
+import os
+import queue
+import threading
+import time
+import uuid
+from collections.abc import Mapping
+
+import jax
+from tensorboardX.proto.event_pb2 import Event
+
+from yt8m_grain.conversion.framing import frame
+from yt8m_grain.errors import explained, warn
+from yt8m_grain.io import files
+
+_CLOSING_SECONDS = 10
+
+
+def say(line: str) -> None:
+    if jax.process_index() == 0:
+        with contextlib.suppress(OSError):
+            print(line, flush=True)
+
+
+class Events(contextlib.AbstractContextManager["Events"]):
+    """Host 0 writes them in a thread. tensorboardX's own writer blocks forever after an error."""
+
+    def __init__(self, folder: str) -> None:
+        self._path = f"{folder}/events.out.tfevents.{int(time.time())}.{uuid.uuid4().hex[:8]}"
+        self._queue: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._write, name="yt8m-grain-events", daemon=True)
+        self._thread.start()
+
+    def add(self, step: int, scalars: Mapping[str, float]) -> None:
+        if jax.process_index() == 0:
+            values = [{"tag": tag, "simple_value": value} for tag, value in scalars.items()]
+            self._queue.put(Event(wall_time=time.time(), step=step, summary={"value": values}))
+
+    def _write(self) -> None:
+        first = Event(wall_time=time.time(), file_version="brain.Event:2")
+        data, written, has_failed = bytearray(frame(first.SerializeToString())), 0, False
+        while event := self._queue.get():
+            data += frame(event.SerializeToString())
+            try:
+                self._save(data, written)
+                written = len(data)
+            except OSError as error:
+                if not has_failed:
+                    warn(f"TensorBoard events are not being saved: {explained(error)}")
+                has_failed = True
+
+    def _save(self, data: bytearray, written: int) -> None:
+        if files.is_remote(self._path):  # An object cannot grow, so it is replaced.
+            files.filesystem(self._path).pipe_file(self._path, bytes(data))
+            return
+        with open(os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+            file.seek(written)
+            file.write(data[written:])
+
+    def __exit__(self, *exception: object) -> None:
+        self._queue.put(None)
+        self._thread.join(_CLOSING_SECONDS)
