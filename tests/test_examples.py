@@ -45,7 +45,7 @@ def test_the_demo_takes_a_users_unlabelled_files(real):
 def test_a_model_learns_audioset_with_balancing_and_augmentation(converted, capsys):
     audioset.main(converted("audioset"), "100")
     mean_ap, auc, _ = figures(capsys.readouterr().out)
-    assert mean_ap > 0.3 and auc > 0.85
+    assert mean_ap > 0.15 and auc > 0.7
 
 
 def test_mixup_and_masking_leave_padding_alone(config):

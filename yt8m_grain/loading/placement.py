@@ -62,14 +62,12 @@ class Placement(Transform):
         starts = {device: index[0].start or 0 for device, index in held.items() if index}
         distinct, share = sorted(set(starts.values())), batch_size // ways
         self.rows = (np.array(distinct)[:, None] + np.arange(share)).ravel()
-        self._local_rows = {
-            device: slice(distinct.index(start) * share, (distinct.index(start) + 1) * share)
-            for device, start in starts.items()
-        }
-        # The jitted stages and slicing run in the devices' own memory, whatever memory the batch
-        # ends up in.
-        kind = None if on_device or any(sharding.spec[1:]) else sharding.memory_kind
-        self._targets = [SingleDeviceSharding(device, memory_kind=kind) for device in starts]
+        # This host's rows of each part of the global batch, by the part's first row.
+        self._parts = {start: slice(n * share, (n + 1) * share) for n, start in enumerate(distinct)}
+        self._local_rows = {device: self._parts[start] for device, start in starts.items()}
+        # The jitted stages run in the devices' own memory, whatever memory the batch ends up in.
+        self._targets = [SingleDeviceSharding(device) for device in starts]
+        self._fitted = functools.cache(functools.partial(_fitted, sharding))
         self.staged_bytes = 0  # What the jitted stages were last given.
         # One program per device, not one for the mesh: prefetching threads launch programs in any
         # order, and hosts must launch those that span them in the same order.
@@ -82,28 +80,41 @@ class Placement(Transform):
 
     def map(self, batch: Batch) -> Batch:
         """`batch` holds `self.rows`. Ids and strings stay on the host, and the rest is placed."""
-        ids = {key: batch[key] for key in ID_KEYS if key in batch}
-        rest = {key: value for key, value in batch.items() if key not in ids}
-        for path, leaf in jax.tree.flatten_with_path(rest)[0]:
-            if np.shape(leaf)[:1] != self.rows.shape:
-                raise DataError(
-                    f"batch{jax.tree_util.keystr(path)} has shape {np.shape(leaf)}, but this host "
-                    f"has {len(self.rows)} rows. A transform must keep the batch axis."
-                )
-            if isinstance(leaf, np.ndarray) and leaf.dtype.itemsize == 8 and leaf.size:
-                _check_narrowing(jax.tree_util.keystr(path), leaf)
-        strings = {
-            k: v for k, v in rest.items() if getattr(v, "dtype", np.dtype(int)).kind in "OSU"
-        }
-        arrays = {key: value for key, value in rest.items() if key not in strings}
-        shares = [_rows_of(arrays, rows) for rows in self._local_rows.values()]
+        arrays = {}
+        for key, value in batch.items():
+            if key not in ID_KEYS:
+                for leaf in [value] if isinstance(value, np.ndarray) else jax.tree.leaves(value):
+                    self._check(key, np.asarray(leaf))
+                if getattr(value, "dtype", np.dtype(int)).kind not in "OSU":
+                    arrays[key] = value
         # These transfers are what the user asked for, whatever guard is set against others.
         with jax.transfer_guard("allow"):
-            shares = jax.device_put(shares, self._targets)
-            if self._compute:
+            if not self._compute:
+                placed = jax.tree.map(self._place, arrays)
+            else:
+                shares = [_rows_of(arrays, rows) for rows in self._local_rows.values()]
+                shares = jax.device_put(shares, self._targets)
                 self.staged_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(shares))
-                shares = list(map(self._compute, shares))
-            return {**jax.tree.map(self._assemble, *shares), **strings, **ids}
+                placed = jax.tree.map(self._assemble, *map(self._compute, shares))
+        return placed | {key: value for key, value in batch.items() if key not in arrays}
+
+    def _check(self, key: str, array: np.ndarray) -> None:
+        if array.shape[:1] != self.rows.shape:
+            raise DataError(
+                f"batch[{key!r}] has shape {array.shape}, but this host has {len(self.rows)} rows. "
+                "A transform must keep the batch axis."
+            )
+        if array.dtype.itemsize == 8 and array.size:
+            _check_narrowing(f"[{key!r}]", array)
+
+    def _place(self, array: np.ndarray) -> jax.Array:
+        """This takes half as long as `jax.device_put` for each device and then assembling."""
+        shape = (self._batch_size, *array.shape[1:])
+        return jax.make_array_from_callback(
+            shape,
+            self._fitted(shape),
+            lambda at: array[self._parts[at[0].start or 0], *at[1:]],  # type: ignore[arg-type, index]
+        )
 
     def _assemble(self, *shares: jax.Array) -> jax.Array:
         shape, kind = (self._batch_size, *shares[0].shape[1:]), self._sharding.memory_kind
@@ -117,16 +128,14 @@ class Placement(Transform):
             )
         return jax.make_array_from_single_device_arrays(shape, sharding, parts)
 
-    def _fitted(self, shape: tuple[int, ...]) -> NamedSharding:
-        """The sharding, less the axes that this array lacks or that do not divide it."""
-        spec = tuple(self._sharding.spec)
-        fitted = tuple(
-            None if size % _ways(self._sharding.mesh, axes) else axes
-            for axes, size in zip(spec, shape)
-        )
-        return (
-            self._sharding if fitted == spec else self._sharding.update(spec=PartitionSpec(*fitted))
-        )
+
+def _fitted(sharding: NamedSharding, shape: tuple[int, ...]) -> NamedSharding:
+    """The sharding, less the axes that an array of this shape lacks or that do not divide it."""
+    spec = tuple(sharding.spec)
+    fitted = tuple(
+        None if size % _ways(sharding.mesh, axes) else axes for axes, size in zip(spec, shape)
+    )
+    return sharding if fitted == spec else sharding.update(spec=PartitionSpec(*fitted))
 
 
 def _check_narrowing(key: str, array: np.ndarray) -> None:

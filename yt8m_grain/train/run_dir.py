@@ -3,13 +3,10 @@
 import contextlib
 import functools
 import glob
-import io
 import logging
 import os
 import sys
 import tempfile
-import threading
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -85,9 +82,11 @@ class RunDir(contextlib.AbstractContextManager["RunDir"]):
     @contextlib.contextmanager
     def _explaining(self, failure: str, remedy: str | None = None) -> Iterator[None]:
         """Makes one message of an error that Orbax would log at length and raise in any type."""
+        level = logging.root.manager.disable
+        logging.disable()
+        _silence_aftermath()
         try:
-            with _quiet_if_failing():
-                yield
+            yield
         except DataError:
             raise
         except Exception as error:
@@ -95,6 +94,8 @@ class RunDir(contextlib.AbstractContextManager["RunDir"]):
             is_of_system = not remedy or (cause.errno and not isinstance(cause, FileNotFoundError))
             text = explained(cause) if is_of_system else f"{str(cause)[:150]}. {remedy}"
             raise DataError(f"{self.path} {failure}: {text}") from None
+        finally:
+            logging.disable(level)
 
     def _reading(self) -> contextlib.AbstractContextManager[None]:
         earlier = [step for step in self._manager.all_steps() if step != self.step]
@@ -165,23 +166,14 @@ class RunDir(contextlib.AbstractContextManager["RunDir"]):
         return self._manager.restore(self.step, args=ocp.args.Composite(**{item: how}))[item]
 
 
-@contextlib.contextmanager
-def _quiet_if_failing() -> Iterator[None]:
-    """After one failure, each of Orbax's other reads and writes prints a traceback of its own."""
-    level, running = logging.root.manager.disable, set(threading.enumerate())
-    logging.disable()
-    try:
-        with contextlib.redirect_stderr(io.StringIO()) as held:
-            try:
-                yield
-            except Exception:
-                for thread in set(threading.enumerate()) - running:
-                    thread.join(0.5)
-                time.sleep(0.5)  # TensorStore's own threads cannot be joined.
-                raise
-        print(held.getvalue(), end="", file=sys.stderr)
-    finally:
-        logging.disable(level)
+@functools.cache
+def _silence_aftermath() -> None:
+    """After one failure, each of Orbax's other writes prints a traceback, even much later."""
+    logging.getLogger("absl").addFilter(
+        lambda record: "_SignalingThread" not in record.getMessage()
+    )
+    hook, closed = sys.unraisablehook, "Event loop is closed"
+    sys.unraisablehook = lambda error: None if str(error.exc_value) == closed else hook(error)
 
 
 def _layout(tree: Any) -> str:

@@ -4,6 +4,8 @@ import numpy as np
 
 from yt8m_grain.io.compiling import copy, helper, kernel, pointer, publish_writes
 
+_STREAMED_BYTES = 2**22
+
 
 @helper(fastmath={"reassoc"})
 def _normalize(values: np.ndarray) -> None:
@@ -85,9 +87,15 @@ def dense_labels(
     classes: np.ndarray, scores: np.ndarray, padding_mark: int, on_padding: float, dense: np.ndarray
 ) -> bool:
     """Writes scores at each row's classes, and zeros elsewhere. False if a class is too large."""
-    width, fits = dense.shape[1], True
+    width, fits, size = dense.shape[1], True, 4 * dense.size
+    start: int = np.int64(dense.ctypes.data).item()
+    # Whole cache lines are zeroed past the caches, which would otherwise lose all that they hold.
+    head = min(-start % 64, size)
+    lines = (size - head) // 64 * 64
+    for at, count in ((0, head), (head, lines), (head + lines, size - head - lines)):
+        copy(start + at, 0, count, size >= _STREAMED_BYTES)
+    publish_writes()
     for row in range(len(classes)):
-        copy(dense.ctypes.data + 4 * row * width, 0, 4 * width, False)
         if classes[row, 0] == padding_mark:
             for column in range(width):
                 dense[row, column] = on_padding
