@@ -14,7 +14,7 @@ _RELEASE_BYTES = {"frame": 1.53e12, "video": 1.53e12 * 4.7 / 270}
 
 
 def parse_only(paths: list[str], level: str) -> float:
-    """MB a second, in a second pass."""
+    """MB per second, in a second pass."""
     import tensorflow as tf
 
     context = {"id": tf.io.FixedLenFeature([], tf.string), "labels": tf.io.VarLenFeature(tf.int64)}
@@ -30,7 +30,7 @@ def parse_only(paths: list[str], level: str) -> float:
 
 
 def convert(paths: list[str]) -> tuple[float, float, float]:
-    """MB a second from the first report of progress to the commit; start-up; and memory."""
+    """MB per second from the first report of progress to the commit; start-up; and memory."""
     from yt8m_grain.conversion import local
 
     reports, memory = [], [0.0]

@@ -41,7 +41,7 @@ _NAMES = "yt8m-grain", "tf.data", "stock Grain", "limit"
 
 
 def against_peers() -> None:
-    report.heading("Rows per second", "Workload", "Batch", *_NAMES, "Times tf.data", "Floor")
+    report.heading("Rows per second", "Workload", "Batch", *_NAMES, "Times tf.data")
     results = {}
     for name, workload in WORKLOADS.items():
         settings = workload.settings()
@@ -54,13 +54,11 @@ def against_peers() -> None:
         results[name] = found = race(dict(zip(_NAMES, entries)))
         ratio = report.judged(found["yt8m-grain"].rate / found["tf.data"].rate, workload.floor)
         label = f"{name} (tf.data gives floats)" if name == _CODES else name
-        report.row(
-            [label, workload.batch, *(r.rate for r in found.values()), ratio, workload.floor]
-        )
-    report.heading("CPU seconds for 1,000 rows", "Workload", *_NAMES)
+        report.row([label, workload.batch, *(r.rate for r in found.values()), ratio])
+    report.heading("CPU seconds per 1,000 rows", "Workload", *_NAMES)
     for name, found in results.items():
         report.row([name, *(result.cpu for result in found.values())])
-    report.heading("Peak memory, MB", "Workload", *_NAMES[:3])
+    report.heading("Peak RSS, MB", "Workload", *_NAMES[:3])
     for name, found in results.items():
         ours, peer, stock, _ = (result.memory for result in found.values())
         report.row([name, report.judged(ours, most=peer), peer, stock])

@@ -5,6 +5,7 @@ import threading
 import time
 from typing import Any
 
+import numpy as np
 import psutil
 
 import yt8m_grain as yt
@@ -12,7 +13,6 @@ from benchmarks import data, report
 from benchmarks.timing import ROUNDS, in_fresh_process, peak_megabytes
 
 _SIZES = 65_000, 650_000, 5_000_000
-_WEIGHTS = {}, {"class_balance": 1}
 
 
 def _load(path: str, batch: int = 1024, **settings: Any) -> Any:
@@ -41,8 +41,8 @@ def costs(path: str, options: dict[str, Any] | None = None) -> dict[str, float]:
         for _ in range(500):
             next(running)
     found["A step, ms"] = (time.perf_counter() - started) * 1000 / 500
-    found["Peak memory, MB"] = peak_megabytes()
-    found["Of it, beyond the imports, MB"] = found["Peak memory, MB"] - imported
+    found["Peak RSS, MB"] = peak_megabytes()
+    found["Of it, beyond the imports, MB"] = found["Peak RSS, MB"] - imported
     running.close()
     for name, position in (("0", 0), ("10¹²", 10**12)):
         times = [_resume(batches, position) for _ in range(5)]
@@ -67,8 +67,20 @@ def growth() -> None:
     for name in rounds[0][0]:
         medians = [statistics.median(found[name] for found in size) for size in zip(*rounds)]
         report.row([name, *medians, medians[1] / medians[0]])
-    weighted = [[in_fresh_process(costs, paths[-1], o) for o in _WEIGHTS] for _ in range(ROUNDS)]
-    report.heading(f"Weights, with {sizes[-1]}", "Cost", "None", "class_balance")
+    np.save(
+        ids := f"{data.FOLDER}/ids.npy",
+        np.strings.zfill(np.arange(_SIZES[-1])[::-1].astype("S7"), 7),
+    )
+    np.save(values := f"{data.FOLDER}/weights.npy", np.arange(_SIZES[-1], dtype=np.float32) % 7)
+    options = {
+        "none": {},
+        "class_balance": {"class_balance": 1},
+        "video_weights": {"video_weights": [ids, values]},
+    }
+    weighted = [
+        [in_fresh_process(costs, paths[-1], o) for o in options.values()] for _ in range(ROUNDS)
+    ]
+    report.heading(f"Weights, with {sizes[-1]}", "Cost", *options)
     for name in weighted[0][0]:
         report.row([name, *(statistics.median(found[name] for found in o) for o in zip(*weighted))])
     report.heading("A long run", "Step", "Memory, MB", "Threads", "Descriptors")

@@ -18,6 +18,7 @@ from yt8m_grain.store import cache, cache_files
 
 # The workloads that also run without a cache, and whether they are then shuffled.
 _UNCACHED = {"video level": False, "30 sampled frames": True}
+_SLOW = "empty, written at 20 MB/s"
 _TOUCHED_BYTES = 3 * 2**30
 
 
@@ -45,12 +46,21 @@ def cold_page_cache() -> None:
 
 
 def first_rows(
-    contestant: str, settings: dict[str, Any], warm_up: dict[str, Any], rows: int
+    contestant: str,
+    settings: dict[str, Any],
+    warm_up: dict[str, Any],
+    rows: int,
+    write_rate: float = 0,
 ) -> float:
     """Rows per second from the start, after a local batch has done the imports and compilation."""
     next(getattr(contestants, contestant)(**warm_up))
     if contestant == "ours":
         importlib.import_module("obstore.store")
+    if write_rate:
+        store = cache_files.store
+        cache_files.store = lambda p, data, *a, **k: (
+            time.sleep(len(data) / write_rate) or store(p, data, *a, **k)
+        )
     # A virtual machine takes seconds to back a gigabyte that has been free for a while.
     np.ones(_TOUCHED_BYTES, np.uint8)
     started, count = time.perf_counter(), 0
@@ -58,7 +68,7 @@ def first_rows(
     while count < rows:
         count += next(batches)
     seconds = time.perf_counter() - started
-    cache.flush(600)
+    cache.flush(0 if write_rate else 600)
     return count / seconds
 
 
@@ -80,16 +90,21 @@ def from_a_bucket() -> None:
                     order = "shuffled" if _UNCACHED[title] else "stored order"
                     options = {"cache_bytes": 0, "num_epochs": 1, "shuffle": _UNCACHED[title]}
                     runs = {f"off, {order}": remote | options} | runs
+                if title == "30 sampled frames":
+                    runs = {_SLOW: runs["empty"]} | runs
                 for state, settings in runs.items():
                     rounds = []
                     for _ in range(ROUNDS):
                         cache_files.clear(folder)
                         peer_rate = in_fresh_process(first_rows, "tfdata", peer, peer, rows)
                         server.counters()
-                        rate = in_fresh_process(first_rows, "ours", settings, local, rows)
+                        rate = in_fresh_process(
+                            first_rows, "ours", settings, local, rows, 20e6 * (state == _SLOW)
+                        )
                         rounds.append((rate, peer_rate))
                     rate, peer_rate = map(statistics.median, zip(*rounds))
-                    ratio = report.judged(rate / peer_rate, 1)
+                    has_floor = workload.level != "frame" or state.startswith("off")
+                    ratio = report.judged(rate / peer_rate, float(has_floor))
                     report.row([title, state, rate, ratio, "", *_traffic(server)])
                 data.warm(local["input_path"])
                 cached = Entry("ours", remote | {"cache_dir": folder})

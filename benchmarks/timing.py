@@ -32,7 +32,7 @@ class Entry(NamedTuple):
 
 
 class Result(NamedTuple):
-    rate: float  # Rows a second.
+    rate: float  # Rows per second.
     cpu: float  # CPU seconds for 1,000 rows.
     memory: float  # Peak resident MB, worker processes included.
 

@@ -14,7 +14,7 @@ from benchmarks.timing import Entry, in_fresh_process, peak_megabytes, race
 
 
 def video_metrics(videos: int) -> tuple[float, float]:
-    """Videos a second, `compute` included, and peak memory."""
+    """Videos per second, `compute` included, and peak memory."""
     rng = np.random.default_rng(0)
     predictions = rng.random((1024, 3862), np.float32)
     labels = (predictions + rng.random(predictions.shape, np.float32) > 1.96).astype(np.float32)
@@ -47,7 +47,11 @@ def windows_statistics_and_metrics() -> None:
         segment_labels=False, window_stride=5, shuffle=False
     )
     report.heading(
-        "Unshuffled windows of 5 frames", "Batch", "Rows per second", "CPU s a 1,000", "MB"
+        "Unshuffled windows of 5 frames",
+        "Batch",
+        "Rows per second",
+        "CPU seconds per 1,000",
+        "Peak RSS, MB",
     )
     report.row([settings["global_batch_size"], *race({"": Entry("ours", settings)})[""]])
 
@@ -58,7 +62,7 @@ def windows_statistics_and_metrics() -> None:
         rates = [result.rate for result in found.values()]
         report.row([name, *rates, report.judged(rates[0] / rates[1], 0.5)])
 
-    report.heading("Scoring", "Job", "Rows per second", "Peak memory, MB")
+    report.heading("Scoring", "Job", "Rows per second", "Peak RSS, MB")
     for name, job, rows, most in (
         ("VideoMetrics: 1.1 million videos, 3,862 classes", video_metrics, 1_100_000, 1000),
         ("SegmentWriter: 500,000 windows, 1,000 classes", segment_submission, 500_000, 2000),

@@ -74,3 +74,31 @@ def test_four_hosts_fetch_little_more_than_they_use_and_two_continue(uploaded, t
     batches.set_state(state := reports[0]["groups"]["state"])
     assert state["position"] == 800
     assert run(2, state) == [host_program.digests(batches, 3)] * 2
+
+
+def test_on_real_videos_a_model_learns_as_well_with_groups(converted):
+    paths = [converted(f"yt8m-2018-video/validate000{n}*") for n in ("[0-5]", "[67]")]
+    usual, unit = {"global_batch_size": 128, "classes": range(100)}, [yt.transforms.L2Normalize()]
+    held_out = yt.collect(yt.load(yt.DataConfig(paths[1], **usual), transforms=unit))
+
+    def gap(seed, groups):
+        config = yt.DataConfig(
+            paths[0],
+            shuffle=True,
+            num_epochs=4,
+            drop_remainder=True,
+            seed=seed,
+            shuffle_groups=groups,
+            **usual,
+        )
+        kernel = np.zeros((1152, 100), "f4")
+        for batch in yt.load(config, transforms=unit):
+            inputs = batch["video_matrix"][:, 0]
+            kernel -= 0.5 * inputs.T @ (1 / (1 + np.exp(4 - inputs @ kernel)) - batch["labels"])
+        metrics = yt.metrics.VideoMetrics(100)
+        metrics.update(held_out["video_matrix"][:, 0] @ kernel, held_out["labels"])
+        return metrics.compute()["gap"]
+
+    plain, grouped = (np.array([gap(seed, groups) for seed in range(5)]) for groups in (None, 64))
+    print(plain, grouped)
+    assert plain.min() > 0.5 and abs(grouped.mean() - plain.mean()) <= np.ptp(plain)

@@ -2,11 +2,14 @@
 
 import ast
 import dataclasses
+import inspect
+import re
 
 import pytest
 
 import yt8m_grain as yt
 from tests.programs import ROOT
+from yt8m_grain import cli, train
 
 # From the bottom up. A module may import only from its own layer and those before it.
 LAYERS = [
@@ -56,27 +59,59 @@ def test_imports_point_one_way():
     [
         (
             yt,
-            "DataConfig DataError Dataset Vocabulary collect convert data_parallel decode_record "
+            "DataConfig DataError Dataset Vocabulary check_hosts collect convert convert_table "
+            "data_parallel decode_record export "
             "load merge_windows metrics real_rows statistics submission transforms write",
         ),
         (
             yt.transforms,
             "AddIds AddLabels ChooseFrames ConcatFeatures DecodeImages Dequantize DropPlan "
             "ExplodeSegments L2Normalize MultiHot OrderRows PadFrames PerRow Phase ReadFrames "
-            "SampleFrames Standardize WholeVideos",
+            "SampleFrames Standardize StrideFrames WholeVideos",
         ),
-        (yt.metrics, "SegmentMetrics VideoMetrics"),
-        (yt.submission, "SegmentWriter VideoWriter"),
+        (yt.metrics, "ClassMetrics SegmentMetrics VideoMetrics"),
+        (yt.submission, "ScoreWriter SegmentWriter VideoWriter"),
         (yt.statistics, "Statistics compute"),
+        (train, "Options evaluate predict train"),
     ],
-    ids=["top", "transforms", "metrics", "submission", "statistics"],
+    ids=["top", "transforms", "metrics", "submission", "statistics", "train"],
 )
 def test_the_public_names_are_these_and_are_documented(module, names):
     assert module.__all__ == names.split()
     page = (ROOT / "docs/api.md").read_text()
-    assert [name for name in module.__all__ if name not in page] == []
+    assert [name for name in module.__all__ if f"`{name}`" not in page] == []
+    for name in module.__all__:
+        public = getattr(module, name)
+        assert public.__doc__, name
+        if callable(public) and name not in ("DataError", "Phase"):
+            arguments = inspect.signature(public).parameters
+            assert [
+                a for a in arguments if not re.search(rf"\n +{a}: |`{a}`", public.__doc__)
+            ] == [], name
 
 
-def test_every_config_field_is_documented():
-    page = (ROOT / "docs/config.md").read_text()
-    assert [f.name for f in dataclasses.fields(yt.DataConfig) if f"`{f.name}`" not in page] == []
+def test_the_config_page_and_help_say_the_same():
+    fields, page = dataclasses.fields(yt.DataConfig), (ROOT / "docs/config.md").read_text()
+    rows = [
+        (
+            f.name,
+            "required" if f.default is dataclasses.MISSING else f"`{f.default!r}`",
+            f.metadata["help"],
+        )
+        for f in fields
+    ]
+    assert sorted(re.findall(r"^\| `(\w+)` \| (required|`.*?`) \| (.*) \|$", page, re.M)) == sorted(
+        rows
+    )
+    assert list(inspect.signature(yt.DataConfig).parameters) == [field.name for field in fields]
+    assert all(row[2] in " ".join(yt.DataConfig.__doc__.split()) for row in rows)
+
+
+def test_every_command_is_documented_and_the_version_is_shown(capsys):
+    for flag in ("--help", "--version"):
+        with pytest.raises(SystemExit):
+            cli.main([flag])
+    out, page = capsys.readouterr().out, (ROOT / "docs/api.md").read_text()
+    commands = re.findall(r"^    (\w+) ", out, re.M)
+    assert len(commands) == 11 and all(f"`{name}`" in page for name in commands)
+    assert out.endswith(f"yt8m-grain {yt.__version__}\n")

@@ -1,16 +1,20 @@
 """Turns a serialized `Example` or `SequenceExample` into arrays, finding its schema by content."""
 
+import builtins
 import dataclasses
 import functools
+import importlib.util
 import os
 import re
+import runpy
+import types
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from yt8m_grain.conversion.label_tables import LabelTable
-from yt8m_grain.errors import DataError
+from yt8m_grain.errors import DataError, ExplainedError
 from yt8m_grain.store.schema import RATINGS, Example, Field, Schema
 
 _ID_FIELDS = ("id", "video_id", "example/id")
@@ -26,11 +30,21 @@ _DTYPES = {"float_list": "float32", "int64_list": "int64", "bytes_list": "bytes"
 
 @functools.cache
 def sequence_example() -> Any:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # Otherwise it prints a notice.
-    from tensorflow.core.example.example_pb2 import SequenceExample
+    """TensorFlow's `SequenceExample` class, from its two generated modules alone.
 
-    return SequenceExample
+    Importing them as usual would import all of TensorFlow, which takes seconds and 0.5 GB.
+    """
+    if not (spec := importlib.util.find_spec("tensorflow")) or not spec.origin:
+        raise ExplainedError("TFRecords are parsed with TensorFlow. Install tensorflow-cpu.")
+
+    def skip_tensorflow(name: str, *rest: Any) -> Any:
+        is_tensorflow = name.partition(".")[0] == "tensorflow"
+        return types.SimpleNamespace(feature_pb2=None) if is_tensorflow else __import__(name, *rest)
+
+    folder = os.path.join(os.path.dirname(spec.origin), "core", "example")
+    names = {"__builtins__": vars(builtins) | {"__import__": skip_tensorflow}}
+    runpy.run_path(f"{folder}/feature_pb2.py")
+    return runpy.run_path(f"{folder}/example_pb2.py", names)["SequenceExample"]
 
 
 @dataclasses.dataclass(frozen=True)

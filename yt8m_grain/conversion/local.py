@@ -17,7 +17,7 @@ from yt8m_grain.errors import DataError
 from yt8m_grain.io import files, machine
 from yt8m_grain.store.dataset import Dataset
 
-# A worker takes seconds to import TensorFlow, which less than this would not repay.
+# A worker takes a second or two to start, which less than this would not repay.
 _BYTES_A_WORKER = 2**26
 
 

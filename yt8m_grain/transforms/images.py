@@ -31,8 +31,13 @@ def _height_and_width(size: Size) -> tuple[int, int]:
 class DecodeImages(Transform):
     """Replaces the encoded images under `key` with uint8 `[B, H, W, channels]`.
 
-    Each is centre-cropped, or padded with black, to `crop`; then resized to `size` by `method`;
-    then, with `flip`, mirrored with probability one half. Sizes are a side or (height, width).
+    Args:
+        key: The key of a string field that `feature_names` names.
+        crop: The size to which each image is first cropped about its centre, or padded with black.
+        size: The size to which it is then resized. A size is one side, or `(height, width)`.
+        method: How to resize: nearest, box, bilinear, hamming, bicubic or lanczos.
+        flip: Whether to mirror half of the images, at random.
+        channels: 3 for colour, or 1 for grey.
     """
 
     key: str = "image"
