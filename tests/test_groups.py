@@ -100,5 +100,4 @@ def test_on_real_videos_a_model_learns_as_well_with_groups(converted):
         return metrics.compute()["gap"]
 
     plain, grouped = (np.array([gap(seed, groups) for seed in range(5)]) for groups in (None, 64))
-    print(plain, grouped)
     assert plain.min() > 0.5 and abs(grouped.mean() - plain.mean()) <= np.ptp(plain)

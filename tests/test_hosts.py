@@ -6,6 +6,8 @@ from tests import host_program, programs, records
 from tests.streams import STREAMS
 
 MESHES = ["plain", "scrambled", "repeated"]
+# One worker runs them all, so that the slow fixtures are made once.
+pytestmark = pytest.mark.xdist_group("hosts")
 
 
 @pytest.fixture(scope="module")

@@ -27,6 +27,7 @@ def saved(tmp_path, text, name="list.csv"):
     [
         "v002\nv011\n",
         "id\nv002\nv011",
+        "sep=,\nOur held-out videos\n\nv002\nv011",
         "v002,1\nv011,0\n",
         "v002,v011\n",
         '"v002"\r\n"v011"\r\n',
@@ -47,6 +48,10 @@ def test_any_table_of_ids_chooses_its_videos(config, tmp_path, text, name):
 def test_files_and_ids_can_be_listed_together(config, tmp_path):
     files = saved(tmp_path, "id\nv002\n"), Path(saved(tmp_path, "v011\n", "b.txt"))
     assert kept(config, include_ids=[*files, "v001"]) == ["v001", "v002", "v011"]
+
+
+def test_an_empty_file_leaves_nothing_out(config, tmp_path):
+    assert len(kept(config, exclude_ids=saved(tmp_path, "\n", "none.txt"))) == 37
 
 
 def test_the_real_hold_out_is_left_out(real, converted):

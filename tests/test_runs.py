@@ -15,6 +15,8 @@ from yt8m_grain.io import files
 from yt8m_grain.train import log, progress
 
 V1 = programs.ROOT / "tests/format_v1"
+# One worker runs them all, so that the slow fixtures are made once.
+pytestmark = pytest.mark.xdist_group("runs")
 
 
 @pytest.fixture(scope="module")

@@ -21,6 +21,8 @@ from yt8m_grain.train.models import MODELS
 from yt8m_grain.train.task import Task, on_devices
 
 STEPS = 240
+# One worker runs them all, so that the slow fixtures are made once.
+pytestmark = pytest.mark.xdist_group("training")
 
 
 @pytest.fixture(scope="module")

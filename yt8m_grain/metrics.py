@@ -38,7 +38,7 @@ def _summarize(k: int, predictions: Any, labels: Any) -> dict[str, Any]:
         "finite": finite,
         "real": real_rows({"labels": labels}),
         "num_labels": positive.sum(axis=1, dtype=jnp.int32),
-        # One row a device, where all the others have one a video.
+        # This has one row per device, while all the others have one per video.
         "positives": positive.sum(axis=0, dtype=jnp.int32)[None],
     }
 

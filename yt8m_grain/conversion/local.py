@@ -18,7 +18,7 @@ from yt8m_grain.io import files, machine
 from yt8m_grain.store.dataset import Dataset
 
 # A worker takes a second or two to start, which less than this would not repay.
-_BYTES_A_WORKER = 2**26
+_BYTES_PER_WORKER = 2**26
 
 
 def convert(
@@ -99,7 +99,7 @@ def progress_bar(description: str, size: int | None, shown: bool = True) -> Any:
 
 def _run_jobs(jobs: list[Job], workers: int | None, progress: bool) -> None:
     size = sum(job.size for job in jobs)
-    count = min(len(jobs), workers or min(machine.usable_cores(), 1 + size // _BYTES_A_WORKER))
+    count = min(len(jobs), workers or min(machine.usable_cores(), 1 + size // _BYTES_PER_WORKER))
     with progress_bar("Converting", size, progress) as bar, contextlib.ExitStack() as stack:
         if count == 1:
             for job in jobs:

@@ -17,7 +17,7 @@ from numba.extending import intrinsic
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _LINE = 64  # Bytes in a cache line.
-# A fork waits for a compilation that is under way, or the child would find the lock taken for ever.
+# A fork waits for a compilation that is under way, or the child would find the lock taken forever.
 os.register_at_fork(
     before=global_compiler_lock.acquire,
     after_in_parent=global_compiler_lock.release,

@@ -9,6 +9,7 @@ from jax.experimental import multihost_utils
 
 from yt8m_grain.errors import DataError
 from yt8m_grain.loading.pipeline import pipeline_of
+from yt8m_grain.loading.state import differences
 
 
 def check_hosts(batches: Any) -> None:
@@ -29,15 +30,8 @@ def check_hosts(batches: Any) -> None:
 def check_same(ours: dict[str, Any], remedy: str) -> None:
     first, *others = gather(ours)
     for host, other in enumerate(others, 1):
-        differences = [
-            "the data in input_path is not the same"
-            if name == "data"
-            else f"{name} is {first.get(name)!r:.100} and {other.get(name)!r:.100}"
-            for name in sorted(first.keys() | other.keys())
-            if first.get(name) != other.get(name)
-        ]
-        if differences:
-            raise DataError(f"Hosts 0 and {host} differ: {'; '.join(differences)}. {remedy}")
+        if found := differences(first, other, "{} is {} and {}"):
+            raise DataError(f"Hosts 0 and {host} differ: {found}. {remedy}")
 
 
 def gather(value: Any) -> list[Any]:

@@ -38,6 +38,11 @@ class _Known:
         hashes = hash_ids(list(map(_encoded, ids)))
         return self._hashes.take(self._hashes.searchsorted(hashes), mode="clip") == hashes
 
+    def is_title(self, text: str) -> bool:
+        """For text above the first id of the dataset, whether it is surely no id of another."""
+        is_prose = " " in text and " " not in self.example
+        return is_prose or tables.is_comment(text) or text.lower().startswith("sep=")
+
     def undecorated(self, cells: Sequence[str]) -> list[str]:
         cleaned = [(m[1] or m[2] or "") if (m := _DECORATED.fullmatch(c)) else c for c in cells]
         if cleaned == cells:
@@ -83,6 +88,8 @@ def read(path: str, dataset: Dataset) -> Listed:
         )
     known = _Known(dataset)
     lines = known.undecorated([line.strip() for line in tables.read_lines(path) if line.strip()])
+    if not lines:
+        return Listed([])
     matches, is_text = known.has(lines), path.lower().endswith(".txt")
     if not matches.all():
         try:
@@ -95,9 +102,7 @@ def read(path: str, dataset: Dataset) -> Listed:
             if gain > 0 or (gain == 0 and not is_text):
                 return Listed(list(map(_encoded, cells)))
     top = lines[: int(matches.argmax())]
-    titles = max(
-        (n + 1 for n, s in enumerate(top) if tables.is_comment(s) or _is_name(s)), default=0
-    )
+    titles = max((n + 1 for n, s in enumerate(top) if known.is_title(s) or _is_name(s)), default=0)
     encoded = list(map(_encoded, lines))
     return Listed(encoded[titles:], encoded[:titles] if is_text else ())
 
@@ -135,6 +140,8 @@ def _column(table: tables.Table, known: _Known) -> list[str]:
         above = rows[: table.top]
         is_id = known.has([cells[0] for _, cells in above])
         rows = [row for row, keep in zip(above, is_id) if keep] + rows[table.top :]
+        while len(rows) > 1 and known.is_title(rows[0][1][0]) and not known.has(rows[0][1]).any():
+            rows = rows[1:]
         if len(rows) == 1 and known.has(rows[0][1]).sum() > 1:
             return list(filter(None, rows[0][1]))
         if len(rows) > 1 and not rows[0][1][0]:  # pandas' header, above its index.

@@ -67,20 +67,26 @@ def position_of(state: Any, ours: Fingerprint) -> int:
         raise DataError(
             f"The state has format version {version}, not {VERSION}. Upgrade yt8m-grain."
         )
-    differences = [
-        "the data in input_path is not the same"
-        if name == "data"
-        else f"{name} was {_shown(theirs, name)} and is now {_shown(ours, name)}"
-        for name in sorted(theirs.keys() | ours.keys())
-        if theirs.get(name) != ours.get(name)
-    ]
-    if differences:
+    if found := differences(theirs, ours, "{} was {} and is now {}"):
         raise DataError(
-            f"The state is of another stream: {'; '.join(differences)}. Restore those settings, "
-            "or start from row 0 without the state."
+            f"The state is of another stream: {found}. Restore those settings, or start from row 0 "
+            "without the state."
         )
     return position
 
 
+def differences(first: dict[str, Any], second: dict[str, Any], phrase: str) -> str:
+    """Puts each name whose values differ, and both values, into `phrase`."""
+    return "; ".join(
+        "the data in input_path is not the same"
+        if name == "data"
+        else phrase.format(name, _shown(first, name), _shown(second, name))
+        for name in sorted(first.keys() | second.keys())
+        if first.get(name) != second.get(name)
+    )
+
+
 def _shown(entries: Fingerprint, name: str) -> str:
-    return repr(entries.get(name, False if name == "shuffle" else getattr(DataConfig, name, None)))
+    return repr(entries.get(name, False if name == "shuffle" else getattr(DataConfig, name, None)))[
+        :100
+    ]

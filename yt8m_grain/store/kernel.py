@@ -22,7 +22,7 @@ _MAX_VECTORS = 256
 # The scratch memory holds the I/O vectors, a place to drop block headers, and then one record.
 _DROPPED = 16 * _MAX_VECTORS
 RECORD_START = _DROPPED + 64
-# The page cache serves a read within this time plus 1 ns a byte. A disk or a network does not.
+# The page cache serves a read within this time plus 1 ns per byte. A disk or network does not.
 _SLOW_NANOSECONDS = 60_000
 
 

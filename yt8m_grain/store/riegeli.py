@@ -1,6 +1,6 @@
 """Where records lie in an ArrayRecord file written with `OPTIONS`.
 
-ArrayRecord files follow the Riegeli/records format. With one uncompressed record a chunk, a
+ArrayRecord files follow the Riegeli/records format. With one uncompressed record per chunk, a
 record's bytes are stored as they are, interrupted only by the header that opens every 64 KiB
 block. An offset here counts the file's bytes without those block headers.
 """

@@ -16,7 +16,7 @@ def _mean_frame(frames: jax.Array, real: jax.Array) -> jax.Array:
 
 
 def _classifier(inputs: int, outputs: int, classes: int, rngs: nnx.Rngs) -> nnx.Linear:
-    # Starting near one label a row spares the many steps that only learn that labels are rare.
+    # Starting near one label per row saves the many steps that only learn that labels are rare.
     bias = nnx.initializers.constant(-math.log(classes))
     return nnx.Linear(inputs, outputs, bias_init=bias, rngs=rngs)
 
