@@ -1,13 +1,13 @@
 """The public transforms, by hand and beside a user's own."""
 
 import grain
-import jax
 import numpy as np
 import pytest
 
 import yt8m_grain as yt
 from tests import records, reference
 from yt8m_grain import transforms as t
+from yt8m_grain.loading.placement import Placement
 
 
 def test_chaining_them_by_hand_in_grain_gives_loads_batches(config, stored):
@@ -145,13 +145,13 @@ def test_transforms_that_can_be_jitted_keep_floats_off_the_host(
 ):
     transforms = [t.Standardize(yt.statistics.compute(config())), Doubled(), last]
     expected = yt.collect(yt.load(config(), transforms=transforms))
-    sent, device_put = set(), jax.device_put
+    sent, place = set(), Placement.map
 
-    def noting(tree, *rest):
-        sent.update(leaf.dtype.name for leaf in jax.tree.leaves(tree) if leaf.ndim == 3)
-        return device_put(tree, *rest)
+    def noting(self, batch):
+        sent.add(batch["video_matrix"].dtype.name)
+        return place(self, batch)
 
-    monkeypatch.setattr(jax, "device_put", noting)
+    monkeypatch.setattr(Placement, "map", noting)
     found = yt.collect(yt.load(config(dequantize_on="device"), yt.data_parallel(), transforms))
     assert sent == {sent_type}
     reference.assert_same(found, expected, 1e-5)
