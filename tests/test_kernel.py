@@ -5,6 +5,7 @@ import os
 import shutil
 import threading
 
+import numba
 import numpy as np
 import pytest
 import xxhash
@@ -108,6 +109,50 @@ def test_idle_cores_share_a_large_job():
     with threads.Team(4).member():
         threads.share(lambda *part: (together.wait(60), parts.append(part)), 10, 2**30)
     assert sorted(parts) == [(0, 2), (2, 5), (5, 7), (7, 10)]
+
+
+def joins(team):
+    """An event that is set once another thread has become a member."""
+    entered = threading.Event()
+
+    def enter():
+        with team.member():
+            entered.set()
+
+    threading.Thread(target=enter, daemon=True).start()
+    return entered
+
+
+@pytest.mark.parametrize(
+    "give_way", [lambda: threads.share(lambda *_: None, 1, 1), lambda: threads.pause(0)]
+)
+def test_threads_take_turns_until_a_long_job_or_a_wait(monkeypatch, give_way):
+    monkeypatch.setattr(threads, "_TURN_SECONDS", 120)
+    with (team := threads.Team(2)).member():
+        entered = joins(team)
+        assert not entered.wait(0.2)
+        give_way()
+        assert entered.wait(60)
+    assert joins(team).wait(60)
+
+
+def test_a_thread_that_keeps_its_turn_does_not_stop_the_others():
+    with (team := threads.Team(2)).member():
+        assert joins(team).wait(60)
+
+
+@pytest.mark.parametrize("prefetches", [False, True])
+def test_both_ways_of_streaming_copy_and_clear_exactly(monkeypatch, prefetches):
+    monkeypatch.setattr(compiling, "_PREFETCHES", prefetches)
+    copy = numba.njit(lambda target, source, size: compiling.copy(target, source, size, True))
+    source, target = np.arange(2**13, dtype=np.int32), np.full(2**15, -1, np.int32)
+    first, expected = -target.ctypes.data % 64 // 4 + 16, target.copy()
+    copy(target[first:].ctypes.data, source.ctypes.data, source.nbytes)
+    copy(target[first + 2**14 :].ctypes.data, 0, 2**12)
+    expected[first : first + 2**13], expected[first + 2**14 :][: 2**10] = source, 0
+    np.testing.assert_array_equal(target, expected)
+    (code,) = copy.inspect_llvm().values()
+    assert ("llvm.prefetch" in code, "!nontemporal" in code) == (prefetches, not prefetches)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
@@ -17,6 +17,9 @@ from numba.extending import intrinsic
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _LINE = 64  # Bytes in a cache line.
+# On these Xeons a core writes past the caches at 6 GB/s, and through them at 9 if it prefetches.
+_PREFETCHES = binding.get_host_cpu_name() in ("skylake-avx512", "cascadelake", "cooperlake")
+_PREFETCH_BYTES = 4096
 # A fork waits for a compilation that is under way, or the child would find the lock taken forever.
 os.register_at_fork(
     before=global_compiler_lock.acquire,
@@ -72,12 +75,25 @@ def load(builder: Any, address: Any, kind: Any) -> Any:
     return builder.load(builder.inttoptr(address, kind.as_pointer()), align=1)
 
 
+def _store_line(builder: Any, address: Any, value: Any) -> None:
+    word = ir.IntType(32)
+    store = builder.store(value, builder.inttoptr(address, value.type.as_pointer()), align=_LINE)
+    if not _PREFETCHES:
+        store.set_metadata("nontemporal", builder.module.add_metadata([word(1)]))
+        return
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+    prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    ahead = builder.inttoptr(builder.add(address, address.type(_PREFETCH_BYTES)), cgutils.voidptr_t)
+    builder.call(prefetch, [ahead, word(1), word(3), word(1)])  # To write, to keep, and as data.
+
+
 @intrinsic
 def copy(_: Any, target: Any, source: Any, size: Any, streaming: Any) -> Any:
     """Copies `size` bytes, or writes zeros if `source` is 0.
 
     With `streaming`, whole cache lines are written straight to memory. That spares reading them
-    first, which is half the cost of filling a batch that is larger than the CPU's caches.
+    first, which is half the cost of filling a batch that is larger than the CPU's caches. On CPUs
+    where that is slower, the lines that follow are prefetched instead.
     """
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
@@ -85,7 +101,6 @@ def copy(_: Any, target: Any, source: Any, size: Any, streaming: Any) -> Any:
         number, line = size.type, ir.VectorType(ir.IntType(64), _LINE // 8)
         excess = builder.and_(builder.or_(target, size), number(_LINE - 1))
         streams = builder.and_(streaming, builder.not_(cgutils.as_bool_bit(builder, excess)))
-        hint = builder.module.add_metadata([ir.IntType(32)(1)])
 
         def write(value_at: Callable[[Any], Any], plainly: Callable[[Any], None]) -> None:
             with builder.if_else(streams) as (by_lines, otherwise):
@@ -93,10 +108,7 @@ def copy(_: Any, target: Any, source: Any, size: Any, streaming: Any) -> Any:
                     by_lines,
                     cgutils.for_range_slice(builder, number(0), size, number(_LINE)) as (at, _),
                 ):
-                    place = builder.inttoptr(builder.add(target, at), line.as_pointer())
-                    builder.store(value_at(at), place, align=_LINE).set_metadata(
-                        "nontemporal", hint
-                    )
+                    _store_line(builder, builder.add(target, at), value_at(at))
                 with otherwise:
                     plainly(builder.inttoptr(target, cgutils.voidptr_t))
 

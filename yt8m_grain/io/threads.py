@@ -18,6 +18,7 @@ R = TypeVar("R")
 _PART_BYTES = 2**22
 _POLL_SECONDS = 0.1
 _IDLE_SECONDS = 2.0
+_TURN_SECONDS = 0.005
 _local = threading.local()
 _exiting = threading.Event()
 # Python joins Grain's threads before it runs `atexit` functions, so those would come too late.
@@ -25,23 +26,33 @@ threading._register_atexit(_exiting.set)  # type: ignore[attr-defined]
 
 
 class Team:
-    """The threads of one iterator. At most `cores` of them compute at a time."""
+    """The threads of one iterator. At most `cores` of them compute at a time.
+
+    They take turns to plan their batches. Planning is many short NumPy calls that each release the
+    GIL, so two threads that plan at once spend their time waking each other. A turn ends with the
+    first long job or wait. Nothing depends on it, so a thread waits only briefly for one.
+    """
 
     def __init__(self, cores: int) -> None:
         self.stopped = False
         self.cores = threading.Semaphore(cores)
         self._busy: set[int] = set()
+        self._turn = threading.Lock()
 
     @contextlib.contextmanager
     def member(self) -> Iterator[None]:
         """Runs the block on one of the team's cores."""
         outer, _local.team = getattr(_local, "team", None), self
         self._busy.add(threading.get_ident())
+        _end_turn()
         try:
             with self.cores:
                 _check_stopped()
+                if self._turn.acquire(timeout=_TURN_SECONDS):
+                    _local.turn = self._turn
                 yield
         finally:
+            _end_turn()
             self._busy.discard(threading.get_ident())
             _local.team = outer
 
@@ -52,6 +63,11 @@ class Team:
             time.sleep(0.001)
 
 
+def _end_turn() -> None:
+    if turn := vars(_local).pop("turn", None):
+        turn.release()
+
+
 def _check_stopped() -> None:
     team = getattr(_local, "team", None)
     if team and (team.stopped or _exiting.is_set()):
@@ -60,6 +76,7 @@ def _check_stopped() -> None:
 
 @contextlib.contextmanager
 def _lending_core() -> Iterator[None]:
+    _end_turn()
     with contextlib.ExitStack() as stack:
         if team := getattr(_local, "team", None):
             team.cores.release()
@@ -140,6 +157,7 @@ def overlap(function: Callable[[T], R], items: Sequence[T], at_once: int) -> lis
 
 def share(work: Callable[[int, int], object], count: int, size: int) -> None:
     """Calls `work(first, last)` over `range(count)`, a job of `size` bytes, on any idle cores."""
+    _end_turn()
     team, most, cores = getattr(_local, "team", None), min(count, size // _PART_BYTES), 1
     while team and cores < most and team.cores.acquire(blocking=False):
         cores += 1

@@ -66,7 +66,7 @@ def map_frames(
                     halves[column] = (word >> 16) & 0x8000 | 0x7FC0 if is_nan else nearest_even
                 result = rounded
             copy(start + frame * target[2], result, size, streaming)
-        copy(start + count * target[2], 0, (length - count) * size, False)
+        copy(start + count * target[2], 0, (length - count) * size, streaming)
     publish_writes()
 
 
@@ -89,7 +89,7 @@ def dense_labels(
     """Writes scores at each row's classes, and zeros elsewhere. False if a class is too large."""
     width, fits, size = dense.shape[1], True, 4 * dense.size
     start: int = np.int64(dense.ctypes.data).item()
-    # Whole cache lines are zeroed past the caches, which would otherwise lose all that they hold.
+    # Only whole cache lines can be streamed.
     head = min(-start % 64, size)
     lines = (size - head) // 64 * 64
     for at, count in ((0, head), (head, lines), (head + lines, size - head - lines)):
