@@ -74,7 +74,9 @@ def test_workers_die_with_a_killed_parent_and_the_job_can_be_finished(videos, tm
     words = "convert", raw[0].parent, tmp_path / "data", "--shard-bytes=1", "--workers=2"
     with programs.started(*programs.COMMAND, *words) as process:
         programs.wait_until(lambda: any(tmp_path.glob("data/videos-*")))
-        workers = psutil.Process(process.pid).children()
+        # From Python 3.14 on, the progress bar's lock also starts Python's resource tracker.
+        children = psutil.Process(process.pid).children()
+        workers = [child for child in children if "yt8m_grain" in child.cmdline()[-1]]
         process.kill()
         process.communicate()  # The workers hold these pipes until they are gone.
     assert len(workers) == 2 and not (tmp_path / "data/manifest.json").exists()

@@ -46,7 +46,7 @@ def test_the_two_releases_are_not_mixed_unless_that_is_meant(real, converted, tm
 
 def test_test_shards_beside_labelled_ones_are_counted(real, converted, tmp_path, command):
     said = command("convert", real / NEW, real / TEST, tmp_path).err
-    assert "305 of the 589 videos come from 1 sources with no labels, such as test0z" in said
+    assert "305 of the 589 videos come from sources with no labels, such as test0z" in said
     assert "Videos without labels: 305" in command("inspect", tmp_path).out
     assert "Videos without labels: 305" in command("inspect", real / NEW, real / TEST).out
     for path in (tmp_path, [converted(NEW), converted(TEST)]):

@@ -92,7 +92,8 @@ class VideoWriter(_CsvWriter):
     Example:
         >>> with VideoWriter("submission.csv", top_k=2) as writer:
         ...     writer.update({"video_ids": [b"abcd"]}, np.array([[0.25, 0.0, 0.5]]))
-        >>> print(open("submission.csv").read(), end="")
+        >>> with open("submission.csv") as file:
+        ...     print(file.read(), end="")
         VideoId,LabelConfidencePairs
         abcd,2 0.5 0 0.25
     """

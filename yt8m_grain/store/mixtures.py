@@ -80,9 +80,8 @@ def check(storage: Storage, accept: Collection[str]) -> None:
     if "unlabelled" not in accept and bare and any(o.largest_label >= 0 for o in origins):
         warn(
             f"{sum(o.videos for o in bare)} of the {len(storage.index)} videos come from "
-            f"{len(bare)} sources with no labels, such as {bare[0].name}. Like a test split's, "
-            "they "
-            "would count as negatives of every class. Keep labelled and unlabelled data apart.",
+            f"sources with no labels, such as {bare[0].name}. Like a test split's, they would "
+            "count as negatives of every class. Keep labelled and unlabelled data apart.",
             "unlabelled",
         )
     if "duplicates" not in accept:
