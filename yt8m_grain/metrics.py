@@ -214,10 +214,8 @@ class ClassMetrics:
         if (size := rows * self._num_classes * itemsize) > self._limit:
             raise DataError(
                 f"The scores of {rows} rows and {self._num_classes} classes take {size / 1e9:.1f} "
-                "GB, "
-                f"over the {self._limit / 1e9:.1f} GB that is half of this process's memory. "
-                "Choose "
-                "fewer with `classes` or sample_ratio, or use VideoMetrics."
+                f"GB, over the {self._limit / 1e9:.1f} GB that is half of this process's memory. "
+                "Choose fewer with `classes` or sample_ratio, or use VideoMetrics."
             )
 
     def update(self, predictions: Any, labels: Any) -> None:

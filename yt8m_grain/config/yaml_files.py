@@ -145,8 +145,7 @@ def read_model_garden(path: files.PathLike, split: str) -> tuple[dict[str, Any],
     if given.get("temporal_stride") not in (None, "1"):
         warn(
             f"{path} sets temporal_stride, which Model Garden's input ignores, and so it is "
-            "ignored "
-            "here. To skip frames, set frame_stride instead."
+            "ignored here. To skip frames, set frame_stride instead."
         )
     if settings.get("seed") is None:
         settings.pop("seed", None)

@@ -104,8 +104,8 @@ def _check_duplicates(storage: Storage, origins: list[Origin]) -> None:
     if copies or count * 100 > len(storage.index):
         warn(
             f"{count} of the {len(storage.index)} videos of {storage.path} are "
-            f"duplicates{example}. "
-            "Leave the copies out. To see some data more often, set input_weights.",
+            f"duplicates{example}. Leave the copies out. To see some data more often, set "
+            "input_weights.",
             "duplicates",
         )
 

@@ -82,7 +82,6 @@ def adam(settings: dict[str, Any], last: int) -> optax.GradientTransformation:
     if not warmup < end >= last:
         raise DataError(
             f"The rate would warm up for {warmup} steps and reach 0 at step {end}, but the run "
-            "ends "
-            f"at step {last}. Give warmup_steps below decay_steps, and that at least steps."
+            f"ends at step {last}. Give warmup_steps below decay_steps, and that at least steps."
         )
     return optax.adam(optax.warmup_cosine_decay_schedule(0, rate, warmup, end))

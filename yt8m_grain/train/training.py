@@ -149,8 +149,7 @@ def _run(
             )
             raise yt.DataError(
                 "Training has diverged: the loss or the weights are NaN or infinite at step "
-                f"{step}. "
-                f"{kept}. Lower the learning rate, or look for NaN in the features."
+                f"{step}. {kept}. Lower the learning rate, or look for NaN in the features."
             )
 
     def save() -> None:
