@@ -72,6 +72,16 @@ def test_all_three_weights_combine_on_real_videos(converted, tmp_path):
     assert_expected_counts(dataclasses.replace(config, shuffle=True, **options), plain, weights)
 
 
+def test_a_row_too_light_for_every_epoch_comes_in_its_share_of_them(config, stored, tmp_path):
+    ids, weights = yt.Dataset(stored).ids, np.where(np.arange(37) % 2, 1.0, 7.0)
+    made = config(video_weights=weight_files(tmp_path, ids, weights), shuffle=True)
+    counts = collections.Counter(
+        rows_of(made, num_epochs=200, feature_names=[])["video_ids"].ravel()
+    )
+    per_epoch = np.array([counts[name] for name in ids]) / 200
+    np.testing.assert_allclose(per_epoch, weights / weights.mean(), atol=0.12)
+
+
 def test_golden_rows(config, stored, tmp_path):
     def first(**settings):
         made = config(is_training=True, num_sample_frames=2, global_batch_size=6, **settings)
