@@ -106,7 +106,7 @@ def limit(**settings: Any) -> Iterator[int]:
     """Reads a batch's records and writes its output bytes once. One of these runs on each core.
 
     It checks nothing and computes nothing, so no loader that reads whole records can be much
-    faster.
+    faster. It fills its output with NumPy, which on some CPUs is slower than our streaming stores.
     """
     import yt8m_grain as yt
     from yt8m_grain.store import riegeli

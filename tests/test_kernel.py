@@ -4,6 +4,7 @@ import itertools
 import os
 import shutil
 import threading
+from types import SimpleNamespace
 
 import numba
 import numpy as np
@@ -14,7 +15,7 @@ import yt8m_grain as yt
 from tests import programs, records, reference
 from yt8m_grain import transforms as t
 from yt8m_grain.io import compiling, machine, threads
-from yt8m_grain.store import kernel, xxh3
+from yt8m_grain.store import kernel, riegeli, xxh3
 
 
 @pytest.mark.parametrize(
@@ -94,6 +95,27 @@ def test_slow_reads_overlap(config, stored, tmp_path, monkeypatch):
     monkeypatch.setattr(kernel, "read_records", on_a_slow_mount)
     reference.assert_same(yt.collect(yt.load(made)), expected)
     assert next(calls) == 37
+
+
+def test_the_reads_that_a_cold_disk_leaves_are_announced_and_then_done(config, wide, monkeypatch):
+    expected = yt.collect(yt.load(made := config(input_path=wide, num_workers=1)))
+    read_ahead, wanted, announced = kernel.read_ahead, [], []
+
+    def watched(reads, chosen, clock):
+        read_ahead(reads, chosen, clock)
+        wanted.extend(zip(*riegeli.byte_range(reads["offset"][chosen], reads["length"][chosen])))
+        with monkeypatch.context() as patch:
+            patch.setattr(kernel, "_now", lambda _: 0)
+            patch.setattr(kernel, "_fadvise", lambda _, a, size, __: announced.append((a, size)))
+            named = [SimpleNamespace(**dict(zip(reads.dtype.names, row))) for row in reads.tolist()]
+            read_ahead.__wrapped__(named, chosen, clock)
+
+    monkeypatch.setattr(kernel, "read_ahead", watched)
+    monkeypatch.setattr(kernel, "CACHED_NANOSECONDS", -(10**9))  # Every read seems slow.
+    reference.assert_same(yt.collect(yt.load(made)), expected)
+    assert wanted
+    for (start, stop), (first, size) in zip(wanted, announced, strict=True):
+        assert first == start and 0 <= first + size - stop <= riegeli.BLOCK_HEADER
 
 
 SLOW_WRITER = """

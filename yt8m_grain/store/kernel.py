@@ -15,15 +15,19 @@ _open = libc("open", types.intc, types.int64, types.intc)
 _close = libc("close", types.intc, types.intc)
 _preadv = libc("preadv", types.int64, types.intc, types.int64, types.intc, types.int64)
 _clock_gettime = libc("clock_gettime", types.intc, types.intc, types.int64)
+_fadvise = libc("posix_fadvise", types.intc, types.intc, types.int64, types.int64, types.intc)
 
+# This is 0 where there is no posix_fadvise, as on macOS.
+WILL_NEED = getattr(os, "POSIX_FADV_WILLNEED", 0)
 _OPEN_FLAGS, _CLOCK = os.O_RDONLY | os.O_CLOEXEC, time.CLOCK_MONOTONIC
 _DONE, _UNREADABLE, _DAMAGED, _NO_SUCH_FRAME = map(int, list(Status)[1:])
 _MAX_VECTORS = 256
 # The scratch memory holds the I/O vectors, a place to drop block headers, and then one record.
 _DROPPED = 16 * _MAX_VECTORS
 RECORD_START = _DROPPED + 64
-# The page cache serves a read within this time plus 1 ns per byte. A disk or network does not.
-_SLOW_NANOSECONDS = 60_000
+# The page cache usually serves a read within the first time, and nearly always within the second,
+# plus 1 ns per byte. A fast disk is between the two.
+CACHED_NANOSECONDS, SLOW_NANOSECONDS = 12_000, 60_000
 
 
 @helper
@@ -60,6 +64,21 @@ def _fetch(descriptor: int, memory: int, base: int, offset: int, size: int, scra
 
 
 @kernel
+def read_ahead(reads: np.ndarray, chosen: np.ndarray, clock: np.ndarray) -> None:
+    """Has the system start these reads. It gives up on a mount that makes it wait."""
+    scratch: int = np.int64(clock.ctypes.data).item()
+    deadline = _now(scratch) + 100 * SLOW_NANOSECONDS
+    for number in chosen:
+        read = reads[number]
+        start = read.offset + (read.offset // BLOCK_DATA + 1) * BLOCK_HEADER - read.base
+        size = read.length + (read.length // BLOCK_DATA + 1) * BLOCK_HEADER
+        _fadvise(read.descriptor, start, size, WILL_NEED)
+        deadline += SLOW_NANOSECONDS + size
+        if _now(scratch) > deadline:
+            break
+
+
+@kernel
 def read_records(
     reads: np.ndarray,
     chosen: np.ndarray,
@@ -69,16 +88,16 @@ def read_records(
     frames: np.ndarray,
     scratch: int,
     secret: int,
-    impatient: bool,
+    patience: int,
 ) -> int:
     """Does the `chosen` of `reads` and sets their status. `reads.py` describes the tables.
 
-    Returns the count of slow reads. If `impatient`, it returns as soon as many are slow, and
-    leaves the rest pending.
+    Returns the count of slow reads. Unless `patience` is 0, it returns as soon as many take over
+    that many nanoseconds, and leaves the rest pending.
     """
     slow, length = 0, frames.shape[1]
     for done in range(len(chosen)):
-        if impatient and slow >= 3 and 8 * slow >= done:
+        if patience and slow >= 3 and 8 * slow >= done:
             break
         number = chosen[done]
         read, record = reads[number], scratch + RECORD_START
@@ -92,7 +111,7 @@ def read_records(
             whole = _fetch(descriptor, read.memory, read.base, read.offset, read.length, scratch)
             if opens and descriptor >= 0:
                 _close(descriptor)
-            slow += _now(scratch) - started > _SLOW_NANOSECONDS + read.length
+            slow += _now(scratch) - started > (patience or SLOW_NANOSECONDS) + read.length
             if not whole or xxh3.digest(record, read.length, secret) != read.digest:
                 read.status = _DAMAGED if whole else _UNREADABLE
                 continue

@@ -38,6 +38,15 @@ class Wanted:
     will_return: bool = False  # Whether later batches take other frames of the same records.
 
 
+def _until_slow(
+    call: Callable[..., int], reads: np.ndarray, group: np.ndarray, patience: int
+) -> np.ndarray:
+    """Does these reads on idle cores, and returns those that were left for being slow."""
+    size = int(reads["length"][group].sum())
+    threads.share(lambda first, last: call(group[first:last], patience), len(group), size)
+    return group[reads["status"][group] == Status.PENDING.value]
+
+
 class RecordReader:
     """Reads the records of one table, and checks each against its digest in the index."""
 
@@ -124,12 +133,12 @@ class RecordReader:
 
         largest = int(np.where(reads["verified"], 0, reads["length"]).max())
 
-        def call(chosen: np.ndarray, impatient: bool = False, held: object = held) -> int:
+        def call(chosen: np.ndarray, patience: int = 0, held: object = held) -> int:
             # A power of two, so that the pool of buffers sees few sizes.
             size = kernel.RECORD_START + largest
             scratch = buffers.empty((1 << size.bit_length() if size < 2**24 else size,), np.uint8)
             addresses = scratch.ctypes.data, xxh3.SECRET.ctypes.data
-            return kernel.read_records(reads, chosen, *what, *addresses, impatient)
+            return kernel.read_records(reads, chosen, *what, *addresses, patience)
 
         if len(verified := reads["verified"].nonzero()[0]):
             call(verified)
@@ -146,15 +155,20 @@ class RecordReader:
     def _run_group(
         self, call: Callable[..., int], reads: np.ndarray, group: np.ndarray, largest: int
     ) -> None:
+        from yt8m_grain.store import kernel
+
         if not len(group):
             return
         from_files = not reads["memory"][group[0]]
         if not (self._is_slow and from_files):
-            size = int(reads["length"][group].sum())
-            threads.share(lambda a, b: call(group[a:b], from_files), len(group), size)
-            group = group[reads["status"][group] == Status.PENDING.value]
+            group = _until_slow(call, reads, group, kernel.CACHED_NANOSECONDS * from_files)
+            if len(group) and kernel.WILL_NEED:
+                # A cold disk is only fast with many reads at once. This needs no thread for each.
+                kernel.read_ahead(reads, group, np.empty(2, np.int64))
+            if len(group):
+                group = _until_slow(call, reads, group, kernel.SLOW_NANOSECONDS)
         if len(group):
-            # A cold disk, or a FUSE or network mount, is only fast with many reads at once.
+            # So is a FUSE or network mount, which may not read ahead.
             count = max(1, min(len(group), _SLOW_READS_AT_ONCE, _SLOW_BYTES_AT_ONCE // largest))
             slow = threads.overlap(call, np.array_split(group, count), count)
             self._is_slow = 2 * sum(slow) > len(group) and sum(slow) > count - 1 >= 3
