@@ -106,6 +106,7 @@ def test_the_reads_that_a_cold_disk_leaves_are_announced_and_then_done(config, w
         wanted.extend(zip(*riegeli.byte_range(reads["offset"][chosen], reads["length"][chosen])))
         with monkeypatch.context() as patch:
             patch.setattr(kernel, "_now", lambda _: 0)
+            patch.setattr(kernel, "_byte_range", riegeli.byte_range)
             patch.setattr(kernel, "_fadvise", lambda _, a, size, __: announced.append((a, size)))
             named = [SimpleNamespace(**dict(zip(reads.dtype.names, row))) for row in reads.tolist()]
             read_ahead.__wrapped__(named, chosen, clock)

@@ -9,13 +9,14 @@ from numba import types
 from yt8m_grain.io.compiling import copy, helper, kernel, libc, pointer, publish_writes
 from yt8m_grain.store import xxh3
 from yt8m_grain.store.reads import FRAMES, STRING, Status
-from yt8m_grain.store.riegeli import BLOCK_BYTES, BLOCK_DATA, BLOCK_HEADER
+from yt8m_grain.store.riegeli import BLOCK_BYTES, BLOCK_HEADER, byte_range
 
 _open = libc("open", types.intc, types.int64, types.intc)
 _close = libc("close", types.intc, types.intc)
 _preadv = libc("preadv", types.int64, types.intc, types.int64, types.intc, types.int64)
 _clock_gettime = libc("clock_gettime", types.intc, types.intc, types.int64)
 _fadvise = libc("posix_fadvise", types.intc, types.intc, types.int64, types.int64, types.intc)
+_byte_range = helper(byte_range)
 
 # This is 0 where there is no posix_fadvise, as on macOS.
 WILL_NEED = getattr(os, "POSIX_FADV_WILLNEED", 0)
@@ -44,8 +45,7 @@ def _fetch(descriptor: int, memory: int, base: int, offset: int, size: int, scra
     The shard's bytes from `base` on are at the address `memory` or, if that is 0, in an open file.
     """
     vectors, failures = pointer(scratch, np.int64), 0
-    place = offset + (offset // BLOCK_DATA + 1) * BLOCK_HEADER
-    end = offset + size + ((offset + size - 1) // BLOCK_DATA + 1) * BLOCK_HEADER
+    place, end = _byte_range(offset, size)
     while place < end and failures < 3:  # A signal can interrupt a read, or cut it short.
         count, at = 0, place
         while at < end and count < _MAX_VECTORS:
@@ -70,10 +70,9 @@ def read_ahead(reads: np.ndarray, chosen: np.ndarray, clock: np.ndarray) -> None
     deadline = _now(scratch) + 100 * SLOW_NANOSECONDS
     for number in chosen:
         read = reads[number]
-        start = read.offset + (read.offset // BLOCK_DATA + 1) * BLOCK_HEADER - read.base
-        size = read.length + (read.length // BLOCK_DATA + 1) * BLOCK_HEADER
-        _fadvise(read.descriptor, start, size, WILL_NEED)
-        deadline += SLOW_NANOSECONDS + size
+        start, stop = _byte_range(read.offset, read.length)
+        _fadvise(read.descriptor, start - read.base, stop - start, WILL_NEED)
+        deadline += SLOW_NANOSECONDS + stop - start
         if _now(scratch) > deadline:
             break
 

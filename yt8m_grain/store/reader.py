@@ -168,7 +168,7 @@ class RecordReader:
             if len(group):
                 group = _until_slow(call, reads, group, kernel.SLOW_NANOSECONDS)
         if len(group):
-            # So is a FUSE or network mount, which may not read ahead.
+            # A FUSE or network mount may not read ahead, so threads overlap its reads.
             count = max(1, min(len(group), _SLOW_READS_AT_ONCE, _SLOW_BYTES_AT_ONCE // largest))
             slow = threads.overlap(call, np.array_split(group, count), count)
             self._is_slow = 2 * sum(slow) > len(group) and sum(slow) > count - 1 >= 3
