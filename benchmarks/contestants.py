@@ -109,7 +109,7 @@ def limit(**settings: Any) -> Iterator[int]:
     faster. It fills its output with NumPy, which on some CPUs is slower than our streaming stores.
     """
     import yt8m_grain as yt
-    from yt8m_grain.store import riegeli
+    from yt8m_grain.format import riegeli
 
     config = yt.DataConfig(**settings)
     storage, rows = yt.Dataset(config.input_path).storage, config.global_batch_size

@@ -11,7 +11,7 @@ import numpy as np
 
 import yt8m_grain as yt
 from examples import synthetic
-from yt8m_grain.io import files
+from yt8m_grain.stores import files
 
 FOLDER = os.path.abspath(os.environ.get("YT8M_GRAIN_BENCH_DIR", "build/bench"))
 # Each is a little over 1 GB.

@@ -14,7 +14,7 @@ import yt8m_grain as yt
 from benchmarks import bucket, contestants, data, report
 from benchmarks.loading import WORKLOADS
 from benchmarks.timing import ROUNDS, Entry, in_fresh_process, race
-from yt8m_grain.store import cache, cache_files
+from yt8m_grain.reading import cache, cache_files
 
 # The workloads that also run without a cache, and whether they are then shuffled.
 _UNCACHED = {"video level": False, "30 sampled frames": True}

@@ -9,8 +9,8 @@ import jax
 
 import yt8m_grain as yt
 from tests.host_program import digests
-from yt8m_grain.io import ranges
-from yt8m_grain.store import cache
+from yt8m_grain.reading import cache
+from yt8m_grain.stores import ranges
 
 GROUPED = {"is_training": True, "shuffle_groups": 8, "num_sample_frames": 2}
 

@@ -22,7 +22,7 @@ from benchmarks import bucket
 from tests import records
 from tests.programs import ROOT
 from yt8m_grain import cli
-from yt8m_grain.store.shards import Shards
+from yt8m_grain.reading.shards import Shards
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from tests import programs, records
+from yt8m_grain.conversion.jobs import Job, convert_shard
 from yt8m_grain.conversion.run import run_conversion
-from yt8m_grain.conversion.shard import Job, convert_shard
-from yt8m_grain.store.writer import ShardWriter
+from yt8m_grain.format.shard_writer import ShardWriter
 
 
 def test_real_worker_processes_write_an_identical_dataset(raw, stored, tmp_path):

@@ -8,8 +8,8 @@ import pytest
 
 import yt8m_grain as yt
 from tests import emulator, records, reference
-from yt8m_grain.io import files
-from yt8m_grain.store import index
+from yt8m_grain.format import index
+from yt8m_grain.stores import files
 
 
 @pytest.fixture(scope="module")

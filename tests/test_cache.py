@@ -10,8 +10,8 @@ import pytest
 
 import yt8m_grain as yt
 from tests import records, reference
-from yt8m_grain.loading import caching
-from yt8m_grain.store import cache, cache_files
+from yt8m_grain.loading import host_part
+from yt8m_grain.reading import cache, cache_files
 
 
 @pytest.fixture
@@ -134,7 +134,7 @@ def test_the_command_lists_and_clears_only_our_files(check, folder, command):
     check()
     listed = command("cache", "--cache-dir", folder).out
     assert (
-        f"{check.url}: {caching.readable(held(folder))} in {len(pieces(folder))} pieces" in listed
+        f"{check.url}: {host_part.readable(held(folder))} in {len(pieces(folder))} pieces" in listed
     )
     mine = [folder / "notes.txt", pieces(folder)[0].with_name("mine.piece")]
     for path in mine:

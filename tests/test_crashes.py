@@ -10,14 +10,14 @@ import pytest
 
 import yt8m_grain as yt
 from tests import programs, records
-from yt8m_grain.conversion import local
-from yt8m_grain.io import files
+from yt8m_grain.conversion import convert as converter
+from yt8m_grain.stores import files
 
 # The real command, killed just before the first file whose name starts so is published.
 KILLED = """
 import os, sys
 from yt8m_grain import cli
-from yt8m_grain.io import files
+from yt8m_grain.stores import files
 publish = files.publish
 def dying(local, target):
     if os.path.basename(target).startswith(sys.argv[1]):
@@ -36,13 +36,13 @@ def whole(stored, tmp_path):
 @pytest.fixture
 def redone(monkeypatch):
     """The numbers of the shards that this process converts."""
-    numbers, convert_shard = [], local.convert_shard
+    numbers, convert_shard = [], converter.convert_shard
 
     def noting(job, progress):
         numbers.append(job.number)
         convert_shard(job, progress)
 
-    monkeypatch.setattr(local, "convert_shard", noting)
+    monkeypatch.setattr(converter, "convert_shard", noting)
     return numbers
 
 

@@ -14,8 +14,9 @@ import xxhash
 import yt8m_grain as yt
 from tests import programs, records, reference
 from yt8m_grain import transforms as t
-from yt8m_grain.io import compiling, machine, threads
-from yt8m_grain.store import kernel, riegeli, xxh3
+from yt8m_grain.format import riegeli
+from yt8m_grain.reading import kernel
+from yt8m_grain.runtime import compiling, machine, threads, xxh3
 
 
 @pytest.mark.parametrize(

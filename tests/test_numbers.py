@@ -9,7 +9,7 @@ import pytest
 import yt8m_grain as yt
 from tests import records, reference
 from yt8m_grain import transforms as t
-from yt8m_grain.io import npy
+from yt8m_grain.tables import npy
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

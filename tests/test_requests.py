@@ -8,7 +8,7 @@ import pytest
 
 import yt8m_grain as yt
 from tests import programs, records, reference
-from yt8m_grain.io import access, buckets, transports
+from yt8m_grain.stores import access, buckets, transports
 
 
 @pytest.fixture
@@ -97,7 +97,7 @@ def test_a_bucket_that_keeps_failing_is_an_error_with_the_cause(
 
 STALLED = """
 import signal, sys, yt8m_grain as yt
-from yt8m_grain.io import access
+from yt8m_grain.stores import access
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job would ignore it.
 access.STALL_SECONDS = 10**6
 batches = iter(yt.load(yt.DataConfig(sys.argv[1], 8)))
@@ -148,7 +148,7 @@ def test_256_shards_need_no_more_than_the_usual_descriptors(uploaded, tmp_path):
 
 @pytest.mark.parametrize("name", ["load", "stats", "train"])
 def test_a_dataset_is_opened_once(stored, config, command, tmp_path, monkeypatch, name):
-    from yt8m_grain.store import storage
+    from yt8m_grain.dataset import storage
 
     opened, open_folder = [], storage.open_folder
     monkeypatch.setattr(storage, "open_folder", lambda *a: opened.append(a) or open_folder(*a))

@@ -11,7 +11,7 @@ import pytest
 import yt8m_grain as yt
 from tests import programs, records
 from yt8m_grain import train
-from yt8m_grain.io import files
+from yt8m_grain.stores import files
 from yt8m_grain.train import log, progress
 
 V1 = programs.ROOT / "tests/format_v1"

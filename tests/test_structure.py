@@ -14,10 +14,15 @@ from yt8m_grain import cli, train
 # From the bottom up. A module may import only from its own layer and those before it.
 LAYERS = [
     "errors",
-    "io",
-    "store",
+    "runtime",
+    "stores",
+    "tables",
+    "format",
+    "reading",
+    "dataset",
     "config",
     "transforms",
+    "selection",
     "loading",
     "conversion",
     "analysis",

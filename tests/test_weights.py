@@ -13,7 +13,7 @@ import yt8m_grain as yt
 from tests import records, reference
 from tests.test_state import check_resuming
 from yt8m_grain.transforms.plan import PLAN, Plan
-from yt8m_grain.transforms.weights import WeighRows
+from yt8m_grain.transforms.slots import WeighRows
 
 
 def rows_of(config, **settings):

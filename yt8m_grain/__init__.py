@@ -18,17 +18,17 @@ Example:
 from yt8m_grain import metrics, statistics, submission, transforms
 from yt8m_grain.analysis.batches import collect, merge_windows, real_rows
 from yt8m_grain.config.data_config import DataConfig
-from yt8m_grain.config.vocabulary import Vocabulary
+from yt8m_grain.conversion.convert import convert
 from yt8m_grain.conversion.export import export
-from yt8m_grain.conversion.local import convert
-from yt8m_grain.conversion.table import convert_table
+from yt8m_grain.conversion.file_table import convert_table
 from yt8m_grain.conversion.write import write
+from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError
+from yt8m_grain.format.record import decode_record
 from yt8m_grain.loading.hosts import check_hosts
 from yt8m_grain.loading.load import load
 from yt8m_grain.loading.placement import data_parallel
-from yt8m_grain.store.dataset import Dataset
-from yt8m_grain.store.record import decode_record
+from yt8m_grain.tables.vocabulary import Vocabulary
 
 __version__ = "0.2.0"
 __all__ = [

@@ -14,7 +14,7 @@ import numpy as np
 from yt8m_grain.analysis import ranking
 from yt8m_grain.analysis.batches import real_rows, to_host
 from yt8m_grain.errors import DataError
-from yt8m_grain.io import machine
+from yt8m_grain.runtime import machine
 
 __all__ = ["ClassMetrics", "SegmentMetrics", "VideoMetrics"]
 

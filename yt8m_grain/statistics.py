@@ -12,9 +12,9 @@ from tqdm import tqdm
 from yt8m_grain.analysis.moments import Moments
 from yt8m_grain.config.data_config import DataConfig
 from yt8m_grain.errors import DataError, nearest
-from yt8m_grain.io import files
 from yt8m_grain.loading.load import load
-from yt8m_grain.loading.selection import open_dataset
+from yt8m_grain.selection.choice import open_dataset
+from yt8m_grain.stores import files
 from yt8m_grain.transforms.plan import Batch, plan_of
 
 __all__ = ["Statistics", "compute"]

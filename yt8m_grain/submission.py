@@ -16,7 +16,7 @@ import numpy as np
 from yt8m_grain.analysis import ranking
 from yt8m_grain.analysis.batches import to_host
 from yt8m_grain.errors import DataError, explained
-from yt8m_grain.io import files
+from yt8m_grain.stores import files
 
 __all__ = ["ScoreWriter", "SegmentWriter", "VideoWriter"]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from yt8m_grain.analysis.videos import Rating
 from yt8m_grain.errors import DataError, missing_extra
-from yt8m_grain.io import files
+from yt8m_grain.stores import files
 
 
 class Picture:

@@ -10,12 +10,13 @@ import grain
 import jax
 
 from yt8m_grain.config.data_config import DataConfig
-from yt8m_grain.io import machine, ranges
-from yt8m_grain.loading.caching import readable
+from yt8m_grain.loading.host_part import readable
 from yt8m_grain.loading.load import load
 from yt8m_grain.loading.placement import data_parallel
 from yt8m_grain.loading.stages import Stage
-from yt8m_grain.store import fetching, shards
+from yt8m_grain.reading import fetched, shards
+from yt8m_grain.runtime import machine
+from yt8m_grain.stores import ranges
 
 
 class _Timed(grain.transforms.Map):
@@ -29,7 +30,7 @@ class _Timed(grain.transforms.Map):
 
 
 def _totals() -> collections.Counter[str]:
-    return ranges.totals + fetching.totals + shards.totals
+    return ranges.totals + fetched.totals + shards.totals
 
 
 def profile(config: DataConfig, seconds: float) -> str:

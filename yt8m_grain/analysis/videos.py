@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from yt8m_grain.config.vocabulary import Vocabulary, named
-from yt8m_grain.store.schema import RATINGS, Schema
+from yt8m_grain.format.schema import RATINGS, Schema
+from yt8m_grain.tables.vocabulary import Vocabulary, named
 from yt8m_grain.transforms.plan import DEFAULT_RANGE
 from yt8m_grain.transforms.values import dequantize
 

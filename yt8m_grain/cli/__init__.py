@@ -4,7 +4,13 @@ import argparse
 from collections.abc import Sequence
 
 from yt8m_grain import __version__
-from yt8m_grain.cli import cache, conversion, data, looking, models
+from yt8m_grain.cli import (
+    cache,
+    conversion,
+    inspect_verify_stats,
+    show_profile,
+    train_evaluate_predict,
+)
 from yt8m_grain.cli.running import arguments, reporting
 
 
@@ -15,9 +21,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"yt8m-grain {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     conversion.add_commands(commands)
-    data.add_commands(commands)
-    looking.add_commands(commands)
-    models.add_commands(commands)
+    inspect_verify_stats.add_commands(commands)
+    show_profile.add_commands(commands)
+    train_evaluate_predict.add_commands(commands)
     cache.add_commands(commands)
     # argparse gives up on positionals that follow a flag, and KEY=VALUE may come anywhere.
     args, rest = parser.parse_known_args(arguments(argv))

@@ -4,8 +4,8 @@ import argparse
 import time
 from typing import Any
 
-from yt8m_grain.loading.caching import readable
-from yt8m_grain.store import cache_files
+from yt8m_grain.loading.host_part import readable
+from yt8m_grain.reading import cache_files
 
 
 def add_commands(commands: Any) -> None:

@@ -4,13 +4,13 @@ import argparse
 import os
 from typing import Any
 
-from yt8m_grain.config.vocabulary import Vocabulary
+from yt8m_grain.conversion.convert import convert
 from yt8m_grain.conversion.export import export
-from yt8m_grain.conversion.local import convert
-from yt8m_grain.conversion.table import VOCABULARY, convert_table
+from yt8m_grain.conversion.file_table import VOCABULARY, convert_table
+from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError
-from yt8m_grain.io import files
-from yt8m_grain.store.dataset import Dataset
+from yt8m_grain.stores import files
+from yt8m_grain.tables.vocabulary import Vocabulary
 
 _TABLE_ONLY = ("files", "shapes", "quantize")
 _RECORDS_ONLY = ("features", "exclude", "id_field", "label_field", "labels", "beam")

@@ -1,1 +1,1 @@
-"""`DataConfig`, the files that it is read from, and vocabularies."""
+"""`DataConfig`, and the YAML and Model Garden files that it is read from."""

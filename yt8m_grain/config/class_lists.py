@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable
 
 from yt8m_grain.config import kinds
-from yt8m_grain.config import vocabulary as vocabularies
 from yt8m_grain.config.data_config import DataConfig
-from yt8m_grain.config.vocabulary import Vocabulary
 from yt8m_grain.errors import DataError, if_meant, warn
-from yt8m_grain.io import npy, tables
+from yt8m_grain.tables import delimited, npy
+from yt8m_grain.tables import vocabulary as vocabularies
+from yt8m_grain.tables.vocabulary import Vocabulary
 
 _TEXT_COLUMNS = (
     *vocabularies.MID_COLUMNS,
@@ -34,9 +34,9 @@ def resolve(config: DataConfig, option: str) -> list[int] | None:
     vocabulary = vocabulary_of(config)
     items: list[int | str] = []
     for item in given:
-        is_file = isinstance(item, str) and item not in vocabulary and tables.is_file_name(item)
+        is_file = isinstance(item, str) and item not in vocabulary and delimited.is_file_name(item)
         items += _read(os.fspath(item)) if is_file or isinstance(item, os.PathLike) else [item]
-    names = [c for c in items if isinstance(c, str) and tables.whole_number(c) is None]
+    names = [c for c in items if isinstance(c, str) and delimited.whole_number(c) is None]
     if names and config.vocabulary is None:
         raise DataError(
             f"{option} has the name {names[0]!r}, which is not a file. Set vocabulary, or give "
@@ -85,7 +85,7 @@ def _read(path: str) -> Iterable[int | str]:
             return array.nonzero()[-1].tolist()
         return array.astype(str).ravel().tolist()
     table = vocabularies.with_header(
-        tables.read_table(path), (*vocabularies.INDEX_COLUMNS, *_TEXT_COLUMNS)
+        delimited.read_table(path), (*vocabularies.INDEX_COLUMNS, *_TEXT_COLUMNS)
     )
     if (indices := vocabularies.listed_indices(table)) is not None:
         return indices
@@ -98,12 +98,12 @@ def _read(path: str) -> Iterable[int | str]:
     rows = [
         (n, list(filter(None, cells))) for n, cells in table.every_row if not table.is_comment(n)
     ]
-    numbered = [cells for _, cells in rows if tables.whole_number(cells[0]) is not None]
+    numbered = [cells for _, cells in rows if delimited.whole_number(cells[0]) is not None]
     if 2 * len(numbered) < len(rows):
         return [cells[0] if len(cells) == 1 else table.tail(line, 0) for line, cells in rows]
     if len(rows) == 1:
         return rows[0][1]
-    if any(tables.whole_number(cell) is not None for cells in numbered for cell in cells[1:]):
+    if any(delimited.whole_number(cell) is not None for cells in numbered for cell in cells[1:]):
         raise DataError(
             f"{table.path} has several columns of numbers, and no header that says which has the "
             "classes. Call that column Index."

@@ -6,10 +6,10 @@ from typing import Any, Self
 
 from yt8m_grain.config import kinds, yaml_files
 from yt8m_grain.config.fields import documented, refuse_unknown, setting
-from yt8m_grain.config.vocabulary import Vocabulary
+from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError
-from yt8m_grain.io.files import PathLike
-from yt8m_grain.store.dataset import Dataset
+from yt8m_grain.stores.files import PathLike
+from yt8m_grain.tables.vocabulary import Vocabulary
 
 
 @documented

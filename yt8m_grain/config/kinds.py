@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from yt8m_grain.config.vocabulary import Vocabulary
+from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import ACCEPTABLE, DataError
-from yt8m_grain.store.dataset import Dataset
+from yt8m_grain.tables.vocabulary import Vocabulary
 
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from yt8m_grain.errors import DataError, nearest, warn
-from yt8m_grain.io import files
+from yt8m_grain.stores import files
 
 MAX_BYTES = 2**22
 MAX_DEPTH = 32

@@ -10,8 +10,8 @@ import numpy as np
 
 from yt8m_grain.conversion.labels import as_array
 from yt8m_grain.errors import DataError
-from yt8m_grain.store.record import Scaled
-from yt8m_grain.store.schema import RATINGS, Example, Field, Schema
+from yt8m_grain.format.record import Scaled
+from yt8m_grain.format.schema import RATINGS, Example, Field, Schema
 
 Shape = Sequence[int | None]
 Quantization = tuple[float, float] | str

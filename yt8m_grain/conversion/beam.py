@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from yt8m_grain.conversion.jobs import Job, convert_shard
 from yt8m_grain.conversion.run import Runner, run_conversion
-from yt8m_grain.conversion.shard import Job, convert_shard
+from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import missing_extra
-from yt8m_grain.io import files
-from yt8m_grain.store.dataset import Dataset
+from yt8m_grain.stores import files
 
 
 def beam_runner(pipeline_args: Sequence[str]) -> Runner:

@@ -13,11 +13,12 @@ import numpy as np
 from tqdm import tqdm
 
 from yt8m_grain.conversion import framing
-from yt8m_grain.conversion.examples import sequence_example
+from yt8m_grain.conversion.parser import sequence_example
+from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError, explained, warn
-from yt8m_grain.io import files, threads
-from yt8m_grain.store.dataset import Dataset
-from yt8m_grain.store.schema import RATINGS, Schema
+from yt8m_grain.format.schema import RATINGS, Schema
+from yt8m_grain.runtime import threads
+from yt8m_grain.stores import files
 from yt8m_grain.transforms.values import dequantize
 
 _READ_AT_ONCE = 64

@@ -14,7 +14,7 @@ from typing import IO, Any
 import google_crc32c
 
 from yt8m_grain.errors import DataError
-from yt8m_grain.store.record import MAX_RECORD_BYTES
+from yt8m_grain.format.record import MAX_RECORD_BYTES
 
 _HEADER = struct.Struct("<QI")
 _CUT_SHORT = "the file is cut short"

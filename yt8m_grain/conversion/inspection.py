@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import yaml
 
-from yt8m_grain.conversion import sources
-from yt8m_grain.conversion.examples import Parser
-from yt8m_grain.conversion.local import progress_bar
+from yt8m_grain.conversion import discovery
+from yt8m_grain.conversion.convert import progress_bar
+from yt8m_grain.conversion.jobs import scan
+from yt8m_grain.conversion.parser import Parser
 from yt8m_grain.conversion.review import common_schema, describe_problems
-from yt8m_grain.conversion.shard import scan
+from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError
-from yt8m_grain.io import files
-from yt8m_grain.store import manifest
-from yt8m_grain.store.dataset import Dataset
-from yt8m_grain.store.schema import Example, Schema
+from yt8m_grain.format import manifest
+from yt8m_grain.format.schema import Example, Schema
+from yt8m_grain.stores import files
 
 _COMMONEST = 10
 
@@ -54,7 +54,7 @@ def inspect(paths: Sequence[str]) -> dict[str, Any]:
     """A JSON-able description. Its `problem` says which TFRecords would not convert, and why."""
     if any(map(_is_converted, files.split_paths(paths))):
         return describe_dataset(Dataset(paths))
-    found, tally = sources.find(paths), _Tally()
+    found, tally = discovery.find(paths), _Tally()
     with progress_bar("Reading", sum(source.size for source in found)) as bar:
         reports = {source.path: scan(source, Parser(), tally.add, bar.update) for source in found}
     schema, problems = common_schema(reports)

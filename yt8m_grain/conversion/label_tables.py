@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yt8m_grain.config.vocabulary import Vocabulary
 from yt8m_grain.conversion.labels import LABEL_COLUMNS, LabelColumns, Reading
 from yt8m_grain.errors import DataError, explained
-from yt8m_grain.io import files, tables
-from yt8m_grain.loading.id_lists import named_column
-from yt8m_grain.store.schema import Example
+from yt8m_grain.format.schema import Example
+from yt8m_grain.selection.id_lists import named_column
+from yt8m_grain.stores import files
+from yt8m_grain.tables import delimited
+from yt8m_grain.tables.vocabulary import Vocabulary
 
 
 class LabelTable(NamedTuple):
@@ -51,9 +52,9 @@ class LabelTable(NamedTuple):
 
 @functools.lru_cache(maxsize=1)
 def _labels_by_id(source: LabelTable) -> dict[bytes, tuple[int, ...]]:
-    table, id_column = named_column(table := tables.read_table(source.path)) or (table, None)
+    table, id_column = named_column(table := delimited.read_table(source.path)) or (table, None)
     if id_column is None and (
-        headed := table.headed_by(set(map(tables.plain, LABEL_COLUMNS)).__contains__)
+        headed := table.headed_by(set(map(delimited.plain, LABEL_COLUMNS)).__contains__)
     ):
         table, id_column = headed, 0
     vocabulary = Vocabulary.from_csv(source.vocabulary) if source.vocabulary else None

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from yt8m_grain.config.vocabulary import Vocabulary
 from yt8m_grain.errors import DataError, warn
-from yt8m_grain.io import tables
-from yt8m_grain.store.schema import RATINGS, Schema
+from yt8m_grain.format.schema import RATINGS, Schema
+from yt8m_grain.tables import delimited
+from yt8m_grain.tables.vocabulary import Vocabulary
 
 LABEL_COLUMNS = ("labels", "label", "positive_labels")
 _MARK = re.compile(r"[+-]?[01](\.0*)?([eE][+-]?0+)?|true|false", re.IGNORECASE)
@@ -99,7 +99,9 @@ def check_unused(schema: Schema, has_labels: bool, accept: Collection[str], reme
         )
 
 
-def mostly(table: tables.Table, columns: Sequence[int], test: Callable[[str], object]) -> list[int]:
+def mostly(
+    table: delimited.Table, columns: Sequence[int], test: Callable[[str], object]
+) -> list[int]:
     """The columns in which half or more of the first filled cells pass the test."""
     chosen = []
     for column in columns:
@@ -113,7 +115,7 @@ class LabelColumns:
     """A table's labels: one column that lists them, or else a column of marks for each class."""
 
     def __init__(
-        self, table: tables.Table, candidates: Sequence[int], vocabulary: Vocabulary | None
+        self, table: delimited.Table, candidates: Sequence[int], vocabulary: Vocabulary | None
     ) -> None:
         self._table, self._vocabulary = table, vocabulary
         self.column = table.column(*LABEL_COLUMNS)
@@ -136,7 +138,7 @@ class LabelColumns:
 
     def _listed(self, cell: str) -> np.ndarray:
         words = re.findall(r"[^\s,;|\[\](){}]+", cell.lower())
-        if None not in (numbers := list(map(tables.whole_number, words))):
+        if None not in (numbers := list(map(delimited.whole_number, words))):
             return np.array(numbers, np.int64)
         if len(words) > 1 and set(words) <= {"true", "false"}:
             return np.array(words) == "true"

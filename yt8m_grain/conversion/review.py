@@ -4,13 +4,13 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from yt8m_grain.conversion import labels
-from yt8m_grain.conversion.examples import Parser
-from yt8m_grain.conversion.shard import DROP_FIELD
-from yt8m_grain.conversion.sources import Source, missing_shards
+from yt8m_grain.conversion.discovery import Source, missing_shards
+from yt8m_grain.conversion.jobs import DROP_FIELD
+from yt8m_grain.conversion.parser import Parser
+from yt8m_grain.dataset import consistency
+from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError, nearest, warn
-from yt8m_grain.store import mixtures
-from yt8m_grain.store.dataset import Dataset
-from yt8m_grain.store.schema import Schema, commonest
+from yt8m_grain.format.schema import Schema, commonest
 
 Report = dict[str, Any]
 
@@ -41,12 +41,12 @@ def check(
     reports = {source: report for source, report in good.items() if report["schema"]}
     if "mixed_releases" not in accept:
         origins = [
-            mixtures.Origin(
+            consistency.Origin(
                 source.name, report["schema"]["id_field"], report.get("largest_label", -1)
             )
             for source, report in reports.items()
         ]
-        mixtures.check_releases(origins, schema)
+        consistency.check_releases(origins, schema)
     if parser.labels:
         attached, unlisted = (
             sum(r[key] for r in reports.values()) for key in ("attached", "unlisted")
@@ -92,6 +92,6 @@ def warn_of(dataset: Dataset, sources: Sequence[Source], accept: Collection[str]
             warn(f"{source.path} has zero bytes. Was it downloaded?")
     for message in missing_shards(sources, dataset.schema):
         warn(message)
-    mixtures.check(dataset.storage, accept)
+    consistency.check(dataset.storage, accept)
     remedy = "If it has class indices, pass --label-field. Otherwise give them with --labels TABLE."
     labels.check_unused(dataset.schema, bool(dataset.schema.label_field), accept, remedy)

@@ -8,18 +8,19 @@ from typing import Any
 import xxhash
 
 from yt8m_grain.config import kinds
+from yt8m_grain.conversion import discovery as source_files
 from yt8m_grain.conversion import review
-from yt8m_grain.conversion import sources as source_files
-from yt8m_grain.conversion.examples import Parser
+from yt8m_grain.conversion.discovery import Source
+from yt8m_grain.conversion.jobs import Job, Receipt
 from yt8m_grain.conversion.label_tables import LabelTable
-from yt8m_grain.conversion.shard import Job, Receipt
-from yt8m_grain.conversion.sources import Source
+from yt8m_grain.conversion.parser import Parser
+from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError
-from yt8m_grain.io import files, threads
-from yt8m_grain.store.dataset import Dataset
-from yt8m_grain.store.destination import OVERWRITE, Destination, claim
-from yt8m_grain.store.manifest import Manifest
-from yt8m_grain.store.schema import Schema
+from yt8m_grain.format.destination import OVERWRITE, Destination, claim
+from yt8m_grain.format.manifest import Manifest
+from yt8m_grain.format.schema import Schema
+from yt8m_grain.runtime import threads
+from yt8m_grain.stores import files
 
 Runner = Callable[[list[Job]], None]
 _USUAL_SHARDS = 256

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from yt8m_grain.config import kinds
 from yt8m_grain.conversion import labels
 from yt8m_grain.conversion.arrays import Packer, Quantization, Shape
+from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError, warn
-from yt8m_grain.io import files
-from yt8m_grain.store import record
-from yt8m_grain.store.dataset import Dataset
-from yt8m_grain.store.destination import OVERWRITE, claim
-from yt8m_grain.store.schema import Example, Schema, commonest
-from yt8m_grain.store.writer import Part, ShardWriter
+from yt8m_grain.format import record
+from yt8m_grain.format.destination import OVERWRITE, claim
+from yt8m_grain.format.schema import Example, Schema, commonest
+from yt8m_grain.format.shard_writer import Part, ShardWriter
+from yt8m_grain.stores import files
 
 _MAX_SHARD_EXAMPLES = 250_000
 # What is usual is decided from this many examples, or bytes, and not from the first alone.

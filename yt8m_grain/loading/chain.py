@@ -10,10 +10,10 @@ import grain
 import numpy as np
 
 from yt8m_grain.errors import DataError
-from yt8m_grain.io import buffers, threads
 from yt8m_grain.loading.placement import Placement
 from yt8m_grain.loading.stages import Stage, run
 from yt8m_grain.loading.stream import Positions
+from yt8m_grain.runtime import buffers, threads
 from yt8m_grain.transforms.plan import ID_KEYS, Batch, DropPlan
 
 

@@ -8,10 +8,10 @@ from typing import Any, Protocol
 
 import grain
 
-from yt8m_grain.io import threads
 from yt8m_grain.loading import state as states
 from yt8m_grain.loading.stream import Stream
-from yt8m_grain.store import cache
+from yt8m_grain.reading import cache
+from yt8m_grain.runtime import threads
 from yt8m_grain.transforms.plan import Batch
 
 _CLOSING_SECONDS = 1.0

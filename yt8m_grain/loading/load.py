@@ -7,13 +7,13 @@ from jax.sharding import NamedSharding
 
 from yt8m_grain.config.data_config import DataConfig
 from yt8m_grain.errors import DataError
-from yt8m_grain.loading import selection
-from yt8m_grain.loading.caching import plan_caches
 from yt8m_grain.loading.chain import Chain
+from yt8m_grain.loading.host_part import plan_caches
 from yt8m_grain.loading.pipeline import Pipeline
 from yt8m_grain.loading.placement import Placement
 from yt8m_grain.loading.stages import Stages
 from yt8m_grain.loading.stream import Positions, Stream
+from yt8m_grain.selection import choice
 from yt8m_grain.transforms import AddIds, Phase
 from yt8m_grain.transforms.user import GrainTransform, UserTransform
 
@@ -49,10 +49,10 @@ def load(
     if not isinstance(sharding, NamedSharding | None):
         raise DataError(f"sharding is {sharding!r}. Give a NamedSharding, such as data_parallel().")
     # Imported here and not in a thread, or a child forked during the import would hang on it.
-    for module in ("store.kernel", "transforms.value_kernel"):
+    for module in ("reading.kernel", "transforms.value_kernel"):
         importlib.import_module(f"yt8m_grain.{module}")
     added = [UserTransform(transform, place) for place, transform in enumerate(transforms)]
-    stages = Stages(config, selection.open_dataset(config))
+    stages = Stages(config, choice.open_dataset(config))
 
     values = [*stages.values(), *(t for t in added if t.phase is not Phase.PLAN)]
     on_device = _computes_on_device(config, sharding, added)

@@ -9,12 +9,12 @@ import jax
 import numpy as np
 
 from yt8m_grain.errors import DataError
-from yt8m_grain.io import machine, threads
 from yt8m_grain.loading import state
 from yt8m_grain.loading.chain import Chain, InTeam
 from yt8m_grain.loading.iterator import BatchIterator
 from yt8m_grain.loading.placement import NO_PROCESSES
 from yt8m_grain.loading.stages import Stage, Stages
+from yt8m_grain.runtime import machine, threads
 from yt8m_grain.transforms.joins import Join
 from yt8m_grain.transforms.plan import Batch
 

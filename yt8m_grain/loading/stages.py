@@ -9,14 +9,15 @@ import numpy as np
 from yt8m_grain import transforms as t
 from yt8m_grain.config import class_lists
 from yt8m_grain.config.data_config import DataConfig
+from yt8m_grain.dataset import consistency
+from yt8m_grain.dataset.dataset import Dataset
+from yt8m_grain.dataset.features import Feature, choose_features
 from yt8m_grain.errors import DataError, warn
-from yt8m_grain.io import machine, npy
-from yt8m_grain.loading import extras, id_lists, lengths, selection, weighing
-from yt8m_grain.store import mixtures
-from yt8m_grain.store.dataset import Dataset
-from yt8m_grain.store.features import Feature, choose_features
-from yt8m_grain.store.index import Table
-from yt8m_grain.store.writer import SEGMENT_FRAMES
+from yt8m_grain.format.index import Table
+from yt8m_grain.format.shard_writer import SEGMENT_FRAMES
+from yt8m_grain.runtime import machine
+from yt8m_grain.selection import choice, extras, id_lists, lengths, weighing
+from yt8m_grain.tables import npy
 from yt8m_grain.transforms.joins import Join
 from yt8m_grain.transforms.plan import DEFAULT_RANGE, PLAN, STANDARD_KEYS, range_key
 from yt8m_grain.transforms.values import CastIntegers
@@ -36,11 +37,11 @@ class Stages:
 
     def __init__(self, config: DataConfig, dataset: Dataset) -> None:
         self.config, self.dataset = config, dataset
-        mixtures.check(dataset.storage, config.accept)
-        self.choice = selection.choose_videos(config, dataset)
+        consistency.check(dataset.storage, config.accept)
+        self.choice = choice.choose_videos(config, dataset)
         extras.join(config, dataset, self.choice.videos)
         self.features = choose_features(dataset, config.feature_names, config.feature_dtypes)
-        selection.check_feature_settings(config, dataset, self.features)
+        choice.check_feature_settings(config, dataset, self.features)
         class_lists.check_vocabulary(config)
         self.classes = class_lists.resolve(config, "classes")
         self._check_keys()
@@ -105,10 +106,10 @@ class Stages:
     def _check_labels(self) -> None:
         config, storage = self.config, self.dataset.storage
         if config.segment_labels:
-            selection.check_labels(self.dataset, storage.index.ratings.values, config.num_classes)
+            choice.check_labels(self.dataset, storage.index.ratings.values, config.num_classes)
         if config.include_video_labels or not config.segment_labels:
             labels = storage.labels(config.label_field).values
-            selection.check_labels(self.dataset, labels, config.num_classes)
+            choice.check_labels(self.dataset, labels, config.num_classes)
 
     def _check_groups(self, num_rows: int) -> None:
         if not (groups := self.groups):

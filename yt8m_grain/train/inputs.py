@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import yt8m_grain as yt
-from yt8m_grain.store.features import Feature
+from yt8m_grain.dataset.features import Feature
 from yt8m_grain.transforms.user import GrainTransform
 
 _PREPROCESSING = yt.transforms.Dequantize, yt.transforms.L2Normalize, yt.transforms.Standardize

@@ -13,7 +13,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 from yt8m_grain.conversion.framing import frame
 from yt8m_grain.errors import explained, warn
-from yt8m_grain.io import files
+from yt8m_grain.stores import files
 
 _CLOSING_SECONDS = 10
 

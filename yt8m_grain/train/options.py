@@ -8,7 +8,7 @@ import optax
 
 from yt8m_grain import DataError
 from yt8m_grain.config import kinds
-from yt8m_grain.io import files
+from yt8m_grain.stores import files
 
 _DEFAULTS = {"accumulate": 1, "log_every": 100, "save_every": 1000}
 _OF_ADAM = ("learning_rate", "warmup_steps", "decay_steps")

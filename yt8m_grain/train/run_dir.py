@@ -17,8 +17,8 @@ import xxhash
 
 from yt8m_grain import DataError
 from yt8m_grain.errors import explained, system_error
-from yt8m_grain.io import files
 from yt8m_grain.loading import hosts
+from yt8m_grain.stores import files
 
 VERSION = 2
 

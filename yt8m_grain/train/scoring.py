@@ -10,8 +10,8 @@ import jax
 
 import yt8m_grain as yt
 from yt8m_grain.config import class_lists
-from yt8m_grain.io import files
-from yt8m_grain.loading.selection import open_dataset
+from yt8m_grain.selection.choice import open_dataset
+from yt8m_grain.stores import files
 from yt8m_grain.train import choosing, restoring, signals
 from yt8m_grain.train.log import Events
 from yt8m_grain.train.run_dir import RunDir

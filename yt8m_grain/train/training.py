@@ -10,9 +10,9 @@ import optax
 
 import yt8m_grain as yt
 from yt8m_grain.errors import warn
-from yt8m_grain.io import files
 from yt8m_grain.loading import hosts
-from yt8m_grain.loading.selection import open_dataset
+from yt8m_grain.selection.choice import open_dataset
+from yt8m_grain.stores import files
 from yt8m_grain.train import choosing, inputs, restoring, scoring, signals
 from yt8m_grain.train.log import Events, say
 from yt8m_grain.train.options import Options, adam, settle

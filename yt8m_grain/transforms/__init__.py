@@ -5,7 +5,7 @@ from yt8m_grain.transforms.images import DecodeImages
 from yt8m_grain.transforms.labels import AddLabels, MultiHot
 from yt8m_grain.transforms.per_row import PerRow
 from yt8m_grain.transforms.plan import DropPlan, Phase
-from yt8m_grain.transforms.read import ReadFrames
+from yt8m_grain.transforms.read_frames import ReadFrames
 from yt8m_grain.transforms.rows import AddIds, ExplodeSegments, OrderRows, WholeVideos
 from yt8m_grain.transforms.values import ConcatFeatures, Dequantize, L2Normalize, Standardize
 

@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Int, Shaped
 
 from yt8m_grain.errors import DataError
-from yt8m_grain.io import buffers, threads
+from yt8m_grain.runtime import buffers, threads
 
 Frames = Shaped[np.ndarray | jax.Array, "B T D"]
 Term = float | np.ndarray | jax.Array

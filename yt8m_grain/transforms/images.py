@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from yt8m_grain.errors import DataError, missing_extra
-from yt8m_grain.io import buffers
+from yt8m_grain.runtime import buffers
 from yt8m_grain.transforms.per_row import draw_seeds
 from yt8m_grain.transforms.plan import Batch, Phase, Transform, plan_of
 

@@ -6,10 +6,11 @@ import numpy as np
 import xxhash
 from jaxtyping import Int32
 
+from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError
-from yt8m_grain.io import buffers, npy
-from yt8m_grain.store.dataset import Dataset
-from yt8m_grain.store.index import ABSENT, TWICE, hash_ids
+from yt8m_grain.format.index import ABSENT, TWICE, hash_ids
+from yt8m_grain.runtime import buffers
+from yt8m_grain.tables import npy
 from yt8m_grain.transforms.plan import Batch, Phase, Transform, plan_of
 
 

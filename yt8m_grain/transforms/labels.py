@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float32, Int32
 
+from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError
-from yt8m_grain.io import buffers, threads
-from yt8m_grain.store.dataset import Dataset
-from yt8m_grain.store.index import Ragged, ranges
+from yt8m_grain.format.index import Ragged, ranges
+from yt8m_grain.runtime import buffers, threads
 from yt8m_grain.transforms.plan import Batch, Phase, Transform, plan_of
 
 # In a row of `SparseLabels.classes`: no class, and, in the first column, a padding row.

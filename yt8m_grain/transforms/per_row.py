@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from yt8m_grain.errors import DataError
-from yt8m_grain.io import buffers
+from yt8m_grain.runtime import buffers
 from yt8m_grain.transforms import order
 from yt8m_grain.transforms.plan import PLAN, Batch, Phase, Transform, plan_of
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Int, Int64
 
-from yt8m_grain.store.dataset import Dataset
-from yt8m_grain.store.features import choose_features
-from yt8m_grain.store.index import Numbers, ranges
+from yt8m_grain.dataset.dataset import Dataset
+from yt8m_grain.dataset.features import choose_features
+from yt8m_grain.format.index import Numbers, ranges
 from yt8m_grain.transforms import order
 from yt8m_grain.transforms.plan import PLAN, Batch, Phase, Plan, StridedStarts, Transform, plan_of
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from yt8m_grain.io.compiling import copy, helper, kernel, pointer, publish_writes
+from yt8m_grain.runtime.compiling import copy, helper, kernel, pointer, publish_writes
 
 _STREAMED_BYTES = 2**22
 

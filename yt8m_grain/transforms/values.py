@@ -10,7 +10,7 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from yt8m_grain.errors import DataError, warn
-from yt8m_grain.io import buffers
+from yt8m_grain.runtime import buffers
 from yt8m_grain.transforms.arithmetic import Formula, Frames
 from yt8m_grain.transforms.plan import DEFAULT_RANGE, Batch, Phase, Transform, range_key
 

@@ -1,0 +1,85 @@
+"""The commands inspect, verify and stats."""
+
+import argparse
+import json
+from typing import Any
+
+import numpy as np
+
+from yt8m_grain import statistics
+from yt8m_grain.analysis import plots
+from yt8m_grain.cli.running import settings
+from yt8m_grain.config import class_lists
+from yt8m_grain.config.data_config import DataConfig
+from yt8m_grain.conversion import inspection
+from yt8m_grain.errors import DataError
+from yt8m_grain.format.manifest import REPAIR
+from yt8m_grain.format.verification import verify
+from yt8m_grain.selection.choice import open_dataset
+from yt8m_grain.tables.vocabulary import named
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser("inspect", help="describe a dataset or raw TFRecords")
+    parser.add_argument("paths", nargs="+", metavar="PATH")
+    parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+    parser.set_defaults(run=_inspect)
+
+    parser = commands.add_parser("verify", help="check every stored file against the manifest")
+    parser.add_argument("path", metavar="PATH")
+    parser.set_defaults(run=_verify)
+
+    parser = commands.add_parser("stats", help="compute feature and label statistics")
+    parser.add_argument("path", metavar="PATH")
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="config fields")
+    parser.add_argument("--config", help="a preset or YAML file (default: what inspect suggests)")
+    parser.add_argument("--smoothing", type=float, default=0.0, help="for the label priors")
+    parser.add_argument("--output", metavar="FILE", help="save the statistics as .npz")
+    parser.add_argument("--plot", metavar="FILE", help="draw label frequencies and frame lengths")
+    parser.set_defaults(run=_stats)
+
+
+def _inspect(args: argparse.Namespace) -> None:
+    facts = inspection.inspect(args.paths)
+    print(json.dumps(facts, indent=1) if args.json else inspection.as_text(facts))
+    if facts["problem"]:
+        raise DataError(facts["problem"])
+
+
+def _verify(args: argparse.Namespace) -> None:
+    problems = verify(args.path)
+    if bad := [f"{path} {problem}" for path, problem in problems.items() if problem]:
+        print("\n".join(bad))
+        raise DataError(f"{len(bad)} of the {len(problems)} files of {args.path} are bad. {REPAIR}")
+    print(f"{args.path}: all {len(problems)} files match the manifest")
+
+
+def _stats(args: argparse.Namespace) -> None:
+    given = {"input_path": args.path} | settings(args.overrides)
+    if args.config:
+        config = DataConfig.from_yaml(args.config, **given)
+    else:
+        where = {k: v for k, v in given.items() if k in ("input_path", "cache_dir", "cache_bytes")}
+        given["input_path"] = dataset = open_dataset(DataConfig(global_batch_size=1, **where))
+        suggested = inspection.describe_dataset(dataset)["config"]
+        suggested.pop("segment_labels", None)  # Statistics are of whole videos, unless asked.
+        config = DataConfig(**suggested | given)
+    picture = args.plot and plots.Picture(args.plot)
+    found = statistics.compute(config, smoothing=args.smoothing, progress=True)
+    print(f"{found.num_rows} rows, {found.num_frames} frames, {found.label_counts.sum()} labels")
+    for name in found.feature_sizes:
+        mean, deviation = found[name].mean, np.sqrt(found[name].variance)
+        print(
+            f"{name}[{len(mean)}]: column means {mean.min():.4g} to {mean.max():.4g}, "
+            f"standard deviations {deviation.min():.4g} to {deviation.max():.4g}"
+        )
+    classes = class_lists.resolve(config, "classes") or range(config.num_classes)
+    vocabulary = class_lists.vocabulary_of(config)
+    for column in np.argsort(-found.label_counts, kind="stable")[:10]:
+        if count := found.label_counts[column]:
+            label, prior = named(vocabulary, classes[column]), found.label_priors[column]
+            print(f"label {label}: {count} rows, prior {prior:.4g}")
+    if args.output:
+        found.save(args.output)
+    if picture:
+        picture.draw_statistics(found.label_counts, found.frame_lengths)

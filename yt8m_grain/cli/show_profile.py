@@ -1,0 +1,94 @@
+"""The commands show and profile."""
+
+import argparse
+import math
+import os
+import sys
+from typing import Any
+
+from yt8m_grain.analysis import plots, profiling, videos
+from yt8m_grain.cli.running import read_config, settings
+from yt8m_grain.dataset.dataset import Dataset
+from yt8m_grain.errors import DataError
+from yt8m_grain.tables.vocabulary import Vocabulary, named
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser(
+        "show", help="print or draw one video, or list those of a class", add_help=False
+    )
+    add = parser.add_argument
+    add("--help", action="help", help="show this help and exit")  # An id can begin with -h.
+    add("path", metavar="PATH", help="a dataset")
+    add(
+        "id",
+        nargs="?",
+        metavar="ID",
+        help="default: the first video",
+    )
+    add("--vocabulary", metavar="TABLE", help="the names of the classes")
+    add(
+        "--class",
+        dest="classes",
+        metavar="CLASS",
+        help="list the ids of the videos that have this class, by index or name",
+    )
+    add("--plot", metavar="FILE", help="draw the frames over time, with the rated segments marked")
+    parser.set_defaults(run=_show)
+
+    parser = commands.add_parser(
+        "profile", help="load for a few seconds, and say what takes the time"
+    )
+    add = parser.add_argument
+    add("config", metavar="CONFIG", help="a preset, a YAML file or a Model Garden experiment")
+    add("overrides", nargs="*", metavar="KEY=VALUE", help="config fields, such as input_path")
+    add("--seconds", type=float, default=5.0, help="how long to load (default: 5)")
+    parser.set_defaults(run=_profile)
+
+
+def _show(args: argparse.Namespace) -> None:
+    dataset, picture = Dataset(args.path), args.plot and plots.Picture(args.plot)
+    vocabulary = Vocabulary.from_csv(args.vocabulary) if args.vocabulary else Vocabulary({})
+    if args.classes is not None:
+        if args.id or picture:
+            raise DataError("--class lists videos. Leave it out to show or draw one of them.")
+        return _list(dataset, vocabulary, args.classes)
+    try:
+        video = dataset[0] if args.id is None else dataset.by_id(os.fsencode(args.id))
+    except KeyError:
+        first = os.fsdecode(dataset[0]["id"])
+        raise DataError(
+            f"{dataset.path} has no video with the id {args.id!r}. Its first is {first!r}."
+        ) from None
+    lines = list(videos.describe(video, dataset.schema, vocabulary))
+    print("\n".join(lines))
+    if picture:
+        if not (names := dataset.schema.default_features()):
+            raise DataError(f"{dataset.path} has no frames or vectors to draw. Leave --plot out.")
+        values, has_frames = (
+            videos.features(video, dataset.schema),
+            names[0] in dataset.frame_counts,
+        )
+        title = "    ".join(lines[:2]).encode(errors="replace").decode()
+        picture.draw_video(
+            title, {n: values[n] for n in names}, has_frames, videos.ratings(video, vocabulary)
+        )
+    return None
+
+
+def _list(dataset: Dataset, vocabulary: Vocabulary, text: str) -> None:
+    if not vocabulary and any(map(str.isalpha, text)):
+        raise DataError(f"--class is {text!r}. Give an index, or add --vocabulary.")
+    found = dataset.videos_with(classes := vocabulary.indices(text))
+    names = " or ".join(named(vocabulary, label) for label in classes)
+    print(f"{len(found)} videos have the class {names}", file=sys.stderr)
+    for id in dataset.storage.index.ids(found):
+        print(os.fsdecode(id))
+
+
+def _profile(args: argparse.Namespace) -> None:
+    if not 0 < args.seconds < math.inf:
+        raise DataError(f"--seconds is {args.seconds}. Give a positive number.")
+    print(
+        profiling.profile(read_config(args.config, "train", settings(args.overrides)), args.seconds)
+    )

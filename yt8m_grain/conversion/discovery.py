@@ -1,0 +1,108 @@
+"""Finds the TFRecord files that the user means."""
+
+import collections
+import glob
+import os
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from yt8m_grain.dataset.consistency import RELEASE_FEATURES
+from yt8m_grain.errors import DataError, explained
+from yt8m_grain.format.manifest import OUR_FILES
+from yt8m_grain.format.schema import Schema
+from yt8m_grain.stores import files
+
+# What else a download folder holds. Anything not listed here must be a TFRecord.
+_CLUTTER = re.compile(
+    r"\..*|.*\.(json|txt|md|csv|tsv|py|sh|log|ya?ml|ini|db|md5|sha256|crc)"
+    r"|readme|license|md5sums|sha256sums|_success|nohup\.out",
+    re.IGNORECASE,
+)
+_RELEASE_SHARD = re.compile(r"(train|validate|test)(\d{4}|[\w-]{2})\.tfrecord")
+
+
+class Source(NamedTuple):
+    path: str
+    name: str  # The path below the folder that all the sources share.
+    size: int
+    stamp: str  # Changes whenever the content does.
+
+
+def find(patterns: Any) -> list[Source]:
+    """The files that a path, folder, glob, comma-separated string or list names, by path."""
+    found: dict[str, dict[str, Any]] = {}
+    for pattern in files.split_paths(patterns):
+        try:
+            matches = _expand(pattern)
+        except OSError as error:
+            raise DataError(f"{pattern} cannot be read: {explained(error)}") from None
+        if not matches:
+            raise DataError(
+                f"No TFRecord file matches {pattern}. Give a file, a folder that holds the files "
+                "directly, or a glob such as 'raw/train*.tfrecord'."
+            )
+        found |= matches
+    # Clutter is dropped last, because a shell expands `raw/*` before we see it.
+    found = {path: details for path, details in found.items() if not _is_clutter(path)}
+    if not found:
+        raise DataError(
+            f"No TFRecord file is among {patterns}. Give the downloaded files, not their "
+            "download plan or a converted dataset. For a table of files, use yt.convert_table."
+        )
+    shared = os.path.commonprefix(list(found)).rfind("/") + 1  # noqa: RUF071
+    return [
+        Source(path, path[shared:], details["size"], _stamp(details))
+        for path, details in sorted(found.items())
+    ]
+
+
+def _expand(pattern: str) -> dict[str, dict[str, Any]]:
+    fs, scheme = files.filesystem(pattern), "gs://" if files.is_remote(pattern) else ""
+    if fs.isfile(pattern):
+        matches = {pattern: fs.info(pattern)}
+    elif entries := files.listing(pattern):
+        matches = {f"{pattern}/{name}": details for name, details in entries.items()}
+    elif not scheme:
+        matches = {path: fs.info(path) for path in files.expand(pattern)}
+    elif glob.has_magic(pattern):
+        matches = {scheme + path: info for path, info in fs.glob(pattern, detail=True).items()}
+    else:
+        matches = {}
+    return {
+        path: fs.info(os.path.realpath(path)) if details.get("islink") else details
+        for path, details in matches.items()
+        if details["type"] != "directory" and not os.path.isdir(path)
+    }
+
+
+def _is_clutter(path: str) -> bool:
+    name = os.path.basename(path)
+    return bool(_CLUTTER.fullmatch(name) or OUR_FILES.fullmatch(name))
+
+
+def _stamp(details: dict[str, Any]) -> str:
+    return "/".join(str(details.get(key)) for key in ("mtime", "created", "generation"))
+
+
+def missing_shards(sources: Iterable[Source], schema: Schema) -> list[str]:
+    """A warning for each split that is named like an official one and is not all there."""
+    if not RELEASE_FEATURES & schema.fields.keys():
+        return []
+    splits = collections.defaultdict(set)
+    for source in sources:
+        if match := _RELEASE_SHARD.fullmatch(os.path.basename(source.path)):
+            splits[match[1]].add(match[2])
+    expected = 4096 if schema.id_field == "video_id" else 3844
+    warnings = []
+    for split, found in splits.items():
+        if len(found) < expected:
+            numbered = all(len(tag) == 4 for tag in found)
+            absent = [n for n in range(expected) if f"{n:04d}" not in found] if numbered else []
+            first = f", starting with {split}{absent[0]:04d}.tfrecord" if absent else ""
+            warnings.append(
+                f"Only {len(found)} of the {expected} {split} shards of the release are here: "
+                f"{expected - len(found)} are missing{first}. If you meant to have them all, "
+                "finish the download, on a file system that tells upper case from lower."
+            )
+    return warnings

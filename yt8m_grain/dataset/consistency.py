@@ -1,0 +1,131 @@
+"""Notices data that does not belong together, in one dataset's sources or in several datasets."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from yt8m_grain.dataset.storage import Storage
+from yt8m_grain.errors import DataError, if_meant, warn
+from yt8m_grain.format.schema import Schema
+
+RELEASE_FEATURES = {"rgb", "audio", "mean_rgb", "mean_audio"}
+BOTH_RELEASES = (
+    "It mixes the 2017 and 2018 releases of YouTube-8M, in which the same number is another class."
+)
+_CLASSES_OF_2018 = 3862
+# A few videos in a row can lack labels by chance.
+_FEWEST_UNLABELLED = 10
+
+
+class Origin(NamedTuple):
+    """One source file, or one dataset that was written from arrays."""
+
+    name: str
+    id_field: str | None
+    largest_label: int  # -1 if it has no label.
+    videos: int = 0
+    has_label_key: bool = True
+    contents: tuple[object, ...] = ()  # Hashes that a copy of it shares, even a partial one.
+
+
+def check_releases(origins: Sequence[Origin], schema: Schema) -> str | None:
+    """Refuses a certain mix of the two releases, and describes a likely one."""
+    old, new = ([o for o in origins if o.id_field == key] for key in ("video_id", "id"))
+    if not (old and new and RELEASE_FEATURES & schema.fields.keys()):
+        return None
+    message = (
+        f"{len(old)} sources have their ids under `video_id`, as the 2017 release does, such as "
+        f"{old[0].name}. {len(new)} have them under `id`, as the 2018 release does, such as "
+        f"{new[0].name}. The releases number their classes differently, so use them separately."
+    )
+    if (
+        max(o.largest_label for o in old)
+        >= _CLASSES_OF_2018
+        > max(o.largest_label for o in new)
+        >= 0
+    ):
+        raise DataError(message + if_meant("mixed_releases"))
+    return message
+
+
+def has_ids_of_both_releases(storage: Storage) -> bool:
+    """For a dataset whose manifest does not say under which key each source kept its ids."""
+    if not RELEASE_FEATURES & storage.schema.fields.keys():
+        return False
+    lengths = storage.index.id_lengths()
+    old, new = np.count_nonzero(lengths == 11), np.count_nonzero(lengths == 4)
+    return bool(old and new and old + new == len(lengths))
+
+
+def check(storage: Storage, accept: Collection[str]) -> None:
+    """Warns of, or refuses, what `accept` and the conversion did not accept."""
+    if len(storage.manifests) == 1:
+        accept = {*accept, *storage.manifests[0].origin.get("accepted", ())}
+    if len(origins := list(_origins(storage))) < 2:
+        return
+    if "mixed_releases" not in accept:
+        if message := check_releases(origins, storage.schema):
+            warn(message, "mixed_releases")
+        elif max(o.largest_label for o in origins) >= _CLASSES_OF_2018 and has_ids_of_both_releases(
+            storage
+        ):
+            warn(f"{storage.path} has ids of two lengths. {BOTH_RELEASES}", "mixed_releases")
+    bare = [
+        origin
+        for origin in origins
+        if origin.largest_label < 0
+        and (origin.videos >= _FEWEST_UNLABELLED or not origin.has_label_key)
+    ]
+    if "unlabelled" not in accept and bare and any(o.largest_label >= 0 for o in origins):
+        warn(
+            f"{sum(o.videos for o in bare)} of the {len(storage.index)} videos come from "
+            f"sources with no labels, such as {bare[0].name}. Like a test split's, they would "
+            "count as negatives of every class. Keep labelled and unlabelled data apart.",
+            "unlabelled",
+        )
+    if "duplicates" not in accept:
+        _check_duplicates(storage, origins)
+
+
+def _check_duplicates(storage: Storage, origins: list[Origin]) -> None:
+    seen: dict[object, Origin] = {}
+    copies = []
+    for origin in origins:
+        firsts = [seen.setdefault(content, origin) for content in origin.contents]
+        copies += [(origin, first) for first in firsts if first is not origin][:1]
+    count, example = sum(min(a.videos, b.videos) for a, b in copies), ""
+    if copies:
+        example = f", as {copies[0][0].name} repeats {copies[0][1].name}"
+    if len(storage.manifests) > 1:
+        digests = np.sort(storage.index.digests("video"))
+        count = max(count, int(np.count_nonzero(digests[1:] == digests[:-1])))
+    # A release has a few videos twice.
+    if copies or count * 100 > len(storage.index):
+        warn(
+            f"{count} of the {len(storage.index)} videos of {storage.path} are "
+            f"duplicates{example}. Leave the copies out. To see some data more often, set "
+            "input_weights.",
+            "duplicates",
+        )
+
+
+def _origins(storage: Storage) -> Iterator[Origin]:
+    labels, digests, first = storage.index.labels(), storage.index.digests("video"), 0
+    for folder, stored in zip(storage.folders, storage.manifests):
+        whole = {"name": "", "records": stored.index.records}
+        for source in stored.origin["sources"] or [whole]:
+            if count := source["records"]:
+                start = labels.ends[first - 1] if first else 0
+                values = labels.values[start : labels.ends[first + count - 1]]
+                yield Origin(
+                    source["name"]
+                    if len(storage.folders) == 1
+                    else f"{source['name']} of {folder}".removeprefix(" of "),
+                    source.get("id_field", stored.schema.id_field),
+                    int(values.max()) if len(values) else -1,
+                    count,
+                    source.get("label_field", stored.schema.label_field) is not None,
+                    (int(digests[first]), source.get("hash", object())),
+                )
+                first += count

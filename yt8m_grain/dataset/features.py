@@ -1,0 +1,79 @@
+"""A stored field, seen as something to load: its width, and the type its bytes are read as."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from yt8m_grain.dataset.dataset import Dataset
+from yt8m_grain.errors import DataError, nearest
+
+
+@dataclasses.dataclass(frozen=True)
+class Feature:
+    name: str
+    has_frames: bool
+    from_bytes: bool
+    stored: np.dtype  # How its bytes are read. `object` for a string, which is handed over whole.
+    width: int
+    quantized: tuple[float, float] | str | None = None
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type in which the reader delivers it."""
+        return np.dtype(np.float32) if self.quantized == "minmax" else self.stored
+
+    @property
+    def is_count(self) -> bool:
+        """Whether it holds integers that are not codes, such as timestamps."""
+        return self.stored.kind in "iu" and self.stored != np.uint8
+
+    @property
+    def is_string(self) -> bool:
+        return self.stored.kind == "O"
+
+
+def choose_features(
+    dataset: Dataset, names: Sequence[str] | None = None, dtypes: Sequence[str] | None = None
+) -> list[Feature]:
+    if names is None and not (names := dataset.schema.default_features()):
+        raise DataError(
+            f"{dataset.path} has no frames or float vectors, only {dataset.schema}. Name fields "
+            "in feature_names, or give [] for labels only."
+        )
+    if len(set(names)) < len(names):
+        raise DataError(f"feature_names is {list(names)}. Name each feature once.")
+    if dtypes is not None and len(dtypes) != len(names):
+        raise DataError(f"feature_dtypes is {list(dtypes)}. Give one for each of {list(names)}.")
+    return [_feature(dataset, name, dtypes[n] if dtypes else None) for n, name in enumerate(names)]
+
+
+def _feature(dataset: Dataset, name: str, asked: str | None) -> Feature:
+    home, extras = dataset.storage.home(name), list(dataset.storage.extras)
+    field = home.schema.fields.get(name)
+    if field is None or not home.index.has_field("video", name):
+        hint, more = nearest(name, [*home.schema.fields, *extras]), f", and extra_inputs {extras}"
+        raise DataError(
+            f"{dataset.path} has no feature {name!r}.{hint} It "
+            f"holds {dataset.schema}{more if extras else ''}. Choose from those in feature_names, "
+            "or leave it out."
+        )
+    has_frames = field.source == "feature"
+    place = f"The {name!r} of {home.path} is {field}"
+    if field.dtype == "bytes" and not has_frames and asked in (None, "bytes"):
+        return Feature(name, False, True, np.dtype(object), 0)
+    if not (field.width and field.always):
+        raise DataError(f"{place}, not one width in every video. Leave it out of feature_names.")
+    from_bytes = field.dtype in ("bytes", "uint8")
+    if not from_bytes or field.quantized:
+        accepted = (field.dtype, "float32" if field.quantized == "minmax" else None, None)
+        if asked not in accepted:
+            raise DataError(
+                f"{place}, but feature_dtypes says {asked}. Correct it, or leave it out."
+            )
+        stored = np.dtype(field.dtype)
+        return Feature(name, has_frames, from_bytes, stored, field.width, field.quantized)
+    stored = np.dtype("uint8" if asked in (None, "bytes") else asked)
+    if field.width % stored.itemsize:
+        raise DataError(f"{place}, which is no whole number of {asked}. Correct feature_dtypes.")
+    return Feature(name, has_frames, True, stored, field.width // stored.itemsize)

@@ -1,0 +1,109 @@
+"""A folder that is becoming a dataset: who may write there, and the commit."""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from yt8m_grain.errors import DataError, explained
+from yt8m_grain.format import index, manifest
+from yt8m_grain.format.manifest import Manifest, StoredFile
+from yt8m_grain.format.schema import Schema
+from yt8m_grain.format.shard_writer import Part
+from yt8m_grain.stores import files
+
+OVERWRITE = "Choose another destination, or pass --overwrite (overwrite=True)"
+
+
+class Destination:
+    """Shards gather beside whatever is there. Writing the manifest makes them the dataset."""
+
+    def __init__(self, folder: str, overwrite: bool) -> None:
+        self.folder = folder
+        self.work = f"{folder}/{manifest.WORK}"
+        entries = files.listing(folder)
+        ours = manifest.is_ours(folder, entries)
+        if manifest.NAME in entries and not ours:
+            raise DataError(
+                f"{folder} has a {manifest.NAME} that is not ours, which we never replace. "
+                "Choose another destination."
+            )
+        foreign = [name for name in entries if name[0] != "." and name != "lost+found"]
+        if foreign and not (ours or overwrite or manifest.WORK in entries):
+            raise DataError(
+                f"{folder} holds files that are not a dataset of ours, such as {min(foreign)}. "
+                f"{OVERWRITE}, which leaves them alone."
+            )
+        self.finished = manifest.read(folder, entries) if ours and not overwrite else None
+
+    def begin(self) -> None:
+        """Marks the folder as work in progress, and frees the drafts of a run that was killed."""
+        for name in files.listing(self.work):
+            if name.endswith(".draft"):
+                files.remove(f"{self.work}/{name}")
+        with files.replacing(f"{self.work}/README") as local, open(local, "w") as file:
+            file.write("An unfinished yt8m-grain dataset. Run the same command to finish it.\n")
+
+    def commit(self, parts: Sequence[Part], schema: Schema, origin: dict[str, Any]) -> None:
+        shards: dict[str, list[StoredFile]] = {"video": [], "segment": []}
+        for number, part in enumerate(parts):
+            for table, shard in part.shards.items():
+                shards[table].append(self._renumber(table, shard, number))
+        with files.draft(self.work) as local:
+            with open(local, "wb") as file:
+                index.save(index.concatenate([part.columns for part in parts]), file)
+            digest = files.digest(local)
+            videos = sum(shard.records for shard in shards["video"])
+            stored = StoredFile(f"index-{digest[:12]}.bin", os.path.getsize(local), digest, videos)
+            files.publish(local, f"{self.folder}/{stored.name}")
+        result = Manifest(schema, stored, shards, origin)
+        target = f"{self.folder}/{manifest.NAME}"
+        with files.replacing(target, drafts=self.work) as local, open(local, "wb") as file:
+            file.write(result.to_bytes())
+        self.tidy(result)
+
+    def _renumber(self, table: str, shard: StoredFile, number: int) -> StoredFile:
+        """A shard kept from an earlier run moves if sources before it have come or gone."""
+        name = manifest.shard_name(table, number, shard.name.split(".")[0].split("-")[-1])
+        if name != shard.name:
+            files.rename(f"{self.folder}/{shard.name}", f"{self.folder}/{name}")
+        return dataclasses.replace(shard, name=name)
+
+    def tidy(self, result: Manifest) -> None:
+        """Removes the files of ours that `result` does not name, and the work folder."""
+        entries = files.listing(self.folder)
+        if manifest.WORK not in entries:
+            return
+        for name in entries.keys() - {file.name for file in result.stored_files()}:
+            if manifest.OUR_FILES.fullmatch(name):
+                files.remove(f"{self.folder}/{name}")
+        if files.is_remote(self.work):
+            for name in files.listing(self.work):
+                files.remove(f"{self.work}/{name}")
+        else:
+            shutil.rmtree(self.work)
+
+
+@contextlib.contextmanager
+def claim(path: files.PathLike, overwrite: bool) -> Iterator[Destination]:
+    """The destination, locked if it is local."""
+    folder = files.normalize(path)
+    if os.path.isfile(folder):
+        raise DataError(f"The destination, {folder}, is a file. Name a folder after the sources.")
+    try:
+        with contextlib.ExitStack() as stack:
+            if not files.is_remote(folder):
+                os.makedirs(folder, exist_ok=True)
+                if os.access(folder, os.W_OK):  # A finished dataset may be read-only.
+                    stack.enter_context(files.locked(folder))
+            yield Destination(folder, overwrite)
+    except BlockingIOError:
+        raise DataError(
+            f"Another conversion is writing to {folder}. Wait for it, or choose another folder."
+        ) from None
+    except OSError as error:
+        raise DataError(
+            f"Making {folder} stopped: {explained(error)} Then run the same command again."
+        ) from error

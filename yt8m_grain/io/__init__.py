@@ -1,1 +1,0 @@
-"""Paths, buckets, tables, buffers, threads and compiled code. Nothing here knows of videos."""

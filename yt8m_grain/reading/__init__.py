@@ -1,0 +1,1 @@
+"""The reader, its kernel, and the sources of its bytes: mapped, local and fetched."""

@@ -1,0 +1,1 @@
+"""Threads, buffers, compiling, hashing and the machine's limits. Nothing here knows of videos."""

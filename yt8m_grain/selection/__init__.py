@@ -1,0 +1,1 @@
+"""Which rows there are: ids, folds, classes, lengths, weights and extra inputs."""

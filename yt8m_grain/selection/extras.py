@@ -1,0 +1,41 @@
+"""Joins the datasets of `extra_inputs` to the main one, by id."""
+
+import numpy as np
+
+from yt8m_grain.config.data_config import DataConfig
+from yt8m_grain.dataset.dataset import Dataset, folders
+from yt8m_grain.dataset.storage import Extra
+from yt8m_grain.errors import DataError, warn
+from yt8m_grain.transforms.joins import match
+
+
+def open_extras(config: DataConfig) -> list[Dataset]:
+    """Datasets that have the same features, such as one for each split, are read as one."""
+    given, cache = config.extra_inputs or (), (config.cache_dir, config.cache_bytes)
+    alike: dict[tuple[str, ...], list[Dataset]] = {}
+    for path in [given] if isinstance(given, Dataset) else [[f] for f in folders(given)]:
+        dataset = Dataset(path, *cache)
+        alike.setdefault(dataset.schema.default_features(), []).append(dataset)
+    return [parts[0] if len(parts) == 1 else Dataset(parts, *cache) for parts in alike.values()]
+
+
+def join(config: DataConfig, dataset: Dataset, videos: np.ndarray | None) -> None:
+    """Adds the extra fields to `dataset`, which must be this `load`'s own."""
+    storage = dataset.storage
+    for extra in open_extras(config):
+        fields = extra.schema.fields
+        shared = [name for name in fields if name in storage.home(name).schema.fields]
+        for name in shared:
+            if fields[name].is_feature or name in (config.feature_names or ()):
+                raise DataError(
+                    f"The feature {name!r} is in both {storage.home(name).path} and {extra.path}. "
+                    "Write the extra dataset with another name for it."
+                )
+        hashes = extra.storage.index.id_hashes
+        places = match(dataset, hashes, videos, f"The extra input {extra.path}")
+        storage.extras |= dict.fromkeys(fields.keys() - shared, Extra(extra.storage, places))
+        if config.feature_names is None:
+            warn(
+                f"No feature of {extra.path} is loaded, because feature_names is not set. Name "
+                f"those that you want there, such as {list(extra.schema.default_features())}."
+            )

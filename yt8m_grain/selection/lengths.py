@@ -1,0 +1,96 @@
+"""The lengths of the chosen videos' streams: `min_frames`, and the warnings about lost frames."""
+
+import functools
+
+import numpy as np
+
+from yt8m_grain.config.data_config import DataConfig
+from yt8m_grain.dataset.dataset import Dataset
+from yt8m_grain.dataset.features import choose_features
+from yt8m_grain.errors import DataError, warn
+
+# The share of the videos that must lose much before there is a warning.
+_MANY = 0.05
+
+
+def long_enough(
+    config: DataConfig, dataset: Dataset, videos: np.ndarray | None
+) -> np.ndarray | None:
+    """Those of `videos` that have `min_frames`. This warns if they will lose many frames."""
+    # With labels only, the videos are still those that the usual features would keep.
+    is_borrowed = config.feature_names == () and config.min_frames
+    features = choose_features(
+        dataset,
+        None if is_borrowed else config.feature_names,
+        None if is_borrowed else config.feature_dtypes,
+    )
+    streams = [feature.name for feature in features if feature.has_frames]
+    if config.min_frames and not streams:
+        raise DataError(
+            f"min_frames needs frames, and {[f.name for f in features]} have none. Unset it."
+        )
+    if not streams:
+        return videos
+    counts = [dataset.storage.frame_counts(name, videos) for name in streams]
+    shortest, longest = functools.reduce(np.minimum, counts), functools.reduce(np.maximum, counts)
+    is_stretched = config.align_frames == "stretch"
+    if config.min_frames:
+        kept = np.flatnonzero((longest if is_stretched else shortest) >= config.min_frames)
+        shortest, longest, videos = (
+            shortest[kept],
+            longest[kept],
+            kept if videos is None else videos[kept],
+        )
+    if (
+        is_stretched
+        and config.dtype == "uint8"
+        and (empty := np.count_nonzero((shortest == 0) & (longest > 0)))
+    ):
+        raise DataError(
+            f'{empty} videos have no frames in one of {streams}. align_frames="stretch" gives such '
+            'a stream 0.0, which no uint8 code stands for. Use dtype="bfloat16" or "float32".'
+        )
+    if "dropped_frames" not in config.accept and not is_borrowed:
+        if not is_stretched and len(streams) > 1:
+            _check_cut(streams, shortest, longest)
+        if (
+            config.sampling in ("uniform", "jittered")
+            and config.num_sample_frames
+            and not config.is_cut
+        ):
+            _check_max_frames(config, longest if is_stretched else shortest)
+    return videos
+
+
+def _losing_much(before: np.ndarray, after: np.ndarray) -> int:
+    """Official streams differ by a frame or two, and a few videos have just over 300."""
+    return int(np.count_nonzero((after > 0) & (before - after > np.maximum(before // 10, 2))))
+
+
+def _check_cut(streams: list[str], shortest: np.ndarray, longest: np.ndarray) -> None:
+    emptied, shortened = (
+        np.count_nonzero((shortest == 0) & (longest > 0)),
+        _losing_much(longest, shortest),
+    )
+    if emptied or shortened > _MANY * len(longest):
+        warn(
+            f"{streams} differ in length, and each video is cut to the shortest. Of the "
+            f"{len(longest)} videos, {emptied} lose all their frames, and {shortened} lose over a "
+            f"tenth of them: {int(longest.sum()) - int(shortest.sum())} of {int(longest.sum())} "
+            'frames are dropped. Set align_frames="stretch" to keep them, or min_frames=1 to skip '
+            "the empty videos.",
+            "dropped_frames",
+        )
+
+
+def _check_max_frames(config: DataConfig, lengths: np.ndarray) -> None:
+    longest = int(lengths.max(initial=0))
+    if (
+        count := _losing_much(lengths, lengths.clip(max=min(config.max_frames, longest)))
+    ) > _MANY * len(lengths):
+        warn(
+            f"max_frames={config.max_frames} cuts {count} of the {len(lengths)} videos short, so "
+            f"{config.sampling} frames come only from their beginnings. Set max_frames={longest} "
+            "to cover all of each video. It does not change the batch's shape.",
+            "dropped_frames",
+        )

@@ -1,0 +1,188 @@
+"""Turns `class_balance`, `video_weights` and `input_weights` into one integer weight per row.
+
+Stored states depend on every rounding here. So powers are taken in decimal, and floats are only
+multiplied, divided and added in order, which gives the same bits everywhere.
+"""
+
+import decimal
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float64
+
+from yt8m_grain.config.data_config import DataConfig
+from yt8m_grain.errors import DataError
+from yt8m_grain.format.index import CHUNK, Numbers, hash_ids, ranges
+from yt8m_grain.selection import id_lists
+from yt8m_grain.tables import npy
+from yt8m_grain.transforms import ExplodeSegments, WholeVideos
+from yt8m_grain.transforms.joins import match
+from yt8m_grain.transforms.slots import WeighRows
+
+# The integer weights of all rows add up to about this.
+_TOTAL = 2.0**56
+Weights = Float64[np.ndarray, " spans"]
+
+
+class _Part(NamedTuple):
+    """Some neighbouring spans. A span is a run of rows that have the same weight."""
+
+    spans: slice
+    rows: Numbers | int
+    videos: Numbers
+    owners: Numbers  # Whose classes each has: its video's, its segment's, or with -1 none.
+
+
+class _Spans:
+    def __init__(self, rows: WholeVideos, is_rated: bool) -> None:
+        self._rows, self.edges, self._segments = rows, rows.bounds, None
+        if is_rated and isinstance(rows, ExplodeSegments):
+            rated, segments = rows.rated_rows()
+            self.edges = np.unique(np.concatenate([rows.bounds, rated, rated + 1]))
+            self._segments = np.full(len(self.edges) - 1, -1)
+            self._segments[self.edges.searchsorted(rated)] = segments
+        elif self.edges is not None:
+            self.edges = np.unique(self.edges)  # A video can have no rows.
+        self.count = rows.num_rows if self.edges is None else len(self.edges) - 1
+
+    def __iter__(self) -> Iterator[_Part]:
+        for first in range(0, self.count, CHUNK // 4):
+            spans = slice(first, min(first + CHUNK // 4, self.count))
+            places, counts = np.arange(spans.start, spans.stop), 1
+            if self.edges is not None and self._rows.bounds is not None:
+                counts = self.edges[places + 1] - self.edges[spans]
+                places = self._rows.bounds.searchsorted(self.edges[spans], side="right") - 1
+            videos = self._rows.videos_at(places)
+            yield _Part(
+                spans, counts, videos, videos if self._segments is None else self._segments[spans]
+            )
+
+
+def weigh(config: DataConfig, rows: WholeVideos, classes: Sequence[int] | None) -> WeighRows | None:
+    """The stage that applies the config's weights, or None if it has none or does not shuffle."""
+    options = config.class_balance, config.video_weights, config.input_weights
+    if not config.is_shuffled or options == (None, None, None):
+        return None
+    shares, spans = _shares(config, rows), _Spans(rows, config.segment_labels)
+    by_video = _video_weights(config, rows) if config.video_weights else None
+    # One array holds the weights as floats, and then their running totals as integers.
+    totals = np.zeros(spans.count + 1, np.int64)
+    weights = totals[1:].view(np.float64)
+    weights[:] = 1
+    if config.class_balance is not None:
+        _balance(config, rows, spans, classes, weights)
+    storage = rows.dataset.storage
+    ends = np.cumsum([stored.index.records for stored in storage.manifests])[-len(shares) :]
+    sums = np.zeros(len(shares))
+    for part in spans:
+        if by_video:
+            weights[part.spans] *= by_video[0][by_video[1][part.videos]] / by_video[2]
+        datasets = ends.searchsorted(part.videos, side="right")
+        sums += np.bincount(datasets, weights[part.spans] * part.rows, len(sums))
+    for number in np.flatnonzero((sums == 0) & (shares > 0)):
+        path = storage.folders[number] if config.input_weights else storage.path
+        raise DataError(
+            f"No chosen row of {path} has a weight above 0. Check video_weights and the filters, "
+            "or give it no share in input_weights."
+        )
+    scales = shares * _TOTAL / np.where(sums > 0, sums, 1)
+    for part in spans:
+        rounded = np.rint(
+            weights[part.spans] * scales[ends.searchsorted(part.videos, side="right")]
+        )
+        totals[1:][part.spans] = (
+            totals[part.spans.start] + (rounded.astype(np.int64) * part.rows).cumsum()
+        )
+    return WeighRows(totals, spans.edges, config.seed)
+
+
+def _check(name: str, weights: np.ndarray) -> None:
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+        bad = weights[~(np.isfinite(weights) & (weights >= 0))]
+        found = f"has the weight {bad[0]}" if len(bad) else "is all zero"
+        raise DataError(f"{name} {found}. Give finite numbers from 0, with at least one above 0.")
+
+
+def _shares(config: DataConfig, rows: WholeVideos) -> np.ndarray:
+    if config.input_weights is None:
+        return np.ones(1)
+    if len(config.input_weights) != len(folders := rows.dataset.storage.folders):
+        raise DataError(
+            f"input_weights is {list(config.input_weights)}, but input_path has {len(folders)} "
+            "datasets. Give one weight for each."
+        )
+    _check("input_weights", shares := np.array(config.input_weights))
+    return shares / shares.max() / math.fsum(shares / shares.max())
+
+
+def _video_weights(
+    config: DataConfig, rows: WholeVideos
+) -> tuple[np.ndarray, np.ndarray, np.float64]:
+    """The values, each video's place among them, and the largest."""
+    assert config.video_weights
+    values = npy.read(config.video_weights[1])
+    hashes = hash_ids(id_lists.for_rows(str(config.video_weights[0]), rows.dataset, values.shape))
+    if (
+        values.shape not in ((len(hashes),), (len(hashes), 1))
+        or values.dtype.kind not in "biuf"
+        or not len(hashes)
+    ):
+        raise DataError(
+            f"video_weights has {len(hashes)} ids and values of {values.dtype}"
+            f"{list(values.shape)}. Give one number for each id."
+        )
+    _check("video_weights", values := values.ravel())
+    return (
+        values,
+        match(rows.dataset, hashes, rows.videos, "video_weights"),
+        np.float64(values.max()),
+    )
+
+
+def _balance(
+    config: DataConfig,
+    rows: WholeVideos,
+    spans: _Spans,
+    classes: Sequence[int] | None,
+    weights: Weights,
+) -> None:
+    if not 0 < (power := config.class_balance or 0) <= 1:
+        raise DataError(f"class_balance is {config.class_balance}. Give a power in (0, 1].")
+    storage, is_rated = rows.dataset.storage, config.segment_labels
+    lists = storage.index.ratings if is_rated else storage.labels(config.label_field)
+    bits = int(lists.values.max(initial=0)).bit_length()
+
+    def pairs(part: _Part) -> tuple[Numbers, Numbers]:
+        """Each span and class that go together, once and in order."""
+        starts, counts = lists.spans(part.owners)
+        items = ranges(starts, counts)
+        keys = (np.arange(len(counts)) << bits).repeat(counts) + lists.values[items]
+        keys = keys[storage.index.scores[items] > 0] if is_rated else keys
+        if (keys[1:] <= keys[:-1]).any():
+            keys.sort()
+            keys = keys[np.append(True, keys[1:] != keys[:-1])]
+        return keys >> bits, keys & ((1 << bits) - 1)
+
+    counts = np.zeros(1 << bits)
+    for part in spans:
+        owners, labels = pairs(part)
+        counts += np.bincount(
+            labels, None if isinstance(part.rows, int) else part.rows[owners], len(counts)
+        )
+    if classes is not None:
+        counts[~np.isin(np.arange(len(counts)), classes)] = 0
+    if not counts.any():
+        raise DataError(
+            f"class_balance is set, but no chosen row of {storage.path} has a class. Unset it."
+        )
+    distinct, which = np.unique(counts, return_inverse=True)
+    context, exponent = decimal.Context(prec=20), decimal.Decimal(repr(-power))
+    by_class = np.array([float(context.power(int(n), exponent)) if n else 0 for n in distinct])[
+        which
+    ]
+    for part in spans:
+        owners, labels = pairs(part)
+        weights[part.spans] = np.bincount(owners, by_class[labels], len(part.videos))
+    np.maximum(weights, weights.min(where=weights > 0, initial=np.inf), out=weights)

@@ -1,1 +1,0 @@
-"""The stored dataset: ArrayRecord shards, an index and a manifest. See docs/format.md."""

@@ -1,0 +1,1 @@
+"""Paths and object stores: one client, its credentials and its retries."""

@@ -1,0 +1,1 @@
+"""Users' tables: ids, classes, vocabularies, labels and `.npy` files."""
