@@ -3,18 +3,20 @@
 import argparse
 import platform
 
-from benchmarks import conversion, loading, scale, storage, tools
+from benchmarks import cold, conversion, loading, release, scale, storage, tools
 from benchmarks.timing import CORES
 
 SECTIONS = {
     "race": loading.against_peers,
+    "small": loading.small_batches_and_long_videos,
     "large": loading.large_batches,
     "compile": loading.compilation,
     "choosing": loading.choosing_rows,
     "conversion": conversion.against_parsing,
     "tools": tools.windows_statistics_and_metrics,
-    "cold": storage.cold_page_cache,
+    "cold": cold.cold_page_cache,
     "bucket": storage.from_a_bucket,
+    "release": release.against_release,
     "scale": scale.growth,
 }
 

@@ -5,7 +5,9 @@ Imports are inside the functions, so that a process's memory counts only what it
 
 import itertools
 import os
+import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,12 @@ def ours(**settings: Any) -> Iterator[int]:
 
     config = yt.DataConfig(**{"is_training": True} | settings)
     return _delivered(yt.load(config, yt.data_parallel()))
+
+
+def released(code: str, **settings: Any) -> Iterator[int]:
+    """`ours`, from the folder of an earlier release."""
+    sys.path.insert(0, code)
+    return ours(**settings)
 
 
 def statistics(**settings: Any) -> Iterator[int]:
@@ -102,30 +110,10 @@ def stock_grain(threads: int, **settings: Any) -> Iterator[int]:
     return _delivered(jax.device_put(jax.tree.map(lambda *r: np.stack(r), *g)) for g in groups)
 
 
-def limit(**settings: Any) -> Iterator[int]:
-    """Reads a batch's records and writes its output bytes once. One of these runs on each core.
+def memmap(folder: str, **workload: Any) -> Iterator[int]:
+    import jax
 
-    It checks nothing and computes nothing, so no loader that reads whole records can be much
-    faster. It fills its output with NumPy, which on some CPUs is slower than our streaming stores.
-    """
-    import yt8m_grain as yt
-    from yt8m_grain.format import riegeli
+    from benchmarks import memmap_peer
 
-    config = yt.DataConfig(**settings)
-    storage, rows = yt.Dataset(config.input_path).storage, config.global_batch_size
-    table = "segment" if config.segment_labels else "video"
-    shards = storage.shards(table)
-    opened = [os.open(shard.path, os.O_RDONLY) for shard in shards]
-    descriptors = np.repeat(opened, [shard.file.records for shard in shards]).tolist()
-    starts, stops = riegeli.byte_range(*storage.index.records(table, slice(None)))
-    buffer = memoryview(bytearray(int((stops - starts).max())))
-    reads = [(d, [buffer[: b - a]], a) for d, a, b in zip(descriptors, starts.tolist(), stops)]
-    reads = [reads[number] for number in np.random.default_rng().permutation(len(reads))]
-    spec = yt.load(config).element_spec
-    output = np.ones(sum(array.size * array.dtype.itemsize for array in spec.values()), np.uint8)
-    upcoming = itertools.cycle(reads)
-    while True:
-        for read in itertools.islice(upcoming, rows):
-            os.preadv(*read)
-        output.fill(0)
-        yield rows
+    batches = memmap_peer.batches(Path(folder), memmap_peer.Workload(**workload))
+    return _delivered(map(jax.device_put, batches))

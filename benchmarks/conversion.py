@@ -31,7 +31,7 @@ def parse_only(paths: list[str], level: str) -> float:
 
 def convert(paths: list[str]) -> tuple[float, float, float]:
     """MB per second from the first report of progress to the commit; start-up; and memory."""
-    from yt8m_grain.conversion import convert
+    from yt8m_grain.conversion import convert as converter
 
     reports, memory = [], [0.0]
 
@@ -41,10 +41,10 @@ def convert(paths: list[str]) -> tuple[float, float, float]:
             memory.append(peak_megabytes())
 
     with tempfile.TemporaryDirectory(dir=data.FOLDER) as folder:
-        with mock.patch.object(convert, "progress_bar") as bar:
+        with mock.patch.object(converter, "progress_bar") as bar:
             bar.return_value.__enter__.return_value.update = note
             started = time.perf_counter()
-            convert.convert(paths, folder)
+            converter.convert(paths, folder)
         seconds = time.perf_counter() - reports[0][0]
     return (
         sum(size for _, size in reports[1:]) / seconds / 1e6,

@@ -5,13 +5,15 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import yt8m_grain as yt
+from benchmarks import memmap_peer
+from benchmarks.page_cache import warm
 from examples import synthetic
-from yt8m_grain.stores import files
 
 FOLDER = os.path.abspath(os.environ.get("YT8M_GRAIN_BENCH_DIR", "build/bench"))
 # Each is a little over 1 GB.
@@ -35,6 +37,32 @@ def converted(level: str) -> str:
     return f"{FOLDER}/{level}"
 
 
+def for_memmap(level: str) -> str:
+    folder = f"{FOLDER}/{level}-memmap"
+    if not os.path.exists(f"{folder}/index.npz"):
+        memmap_peer.prepare(tfrecords(level), Path(folder))
+    warm(folder)
+    return folder
+
+
+def of_length(frames: int) -> str:
+    """About 1.1 GB of videos that all have this many frames."""
+    folder = f"{FOLDER}/length-{frames}"
+    if not os.path.exists(f"{folder}/manifest.json"):
+        rng = np.random.default_rng(0)
+        videos = (
+            {"id": n, "labels": [n % 3862]}
+            | {
+                name: rng.integers(0, 256, (frames, width), np.uint8)
+                for name, width in synthetic.WIDTHS.items()
+            }
+            for n in range(10**6 // frames)
+        )
+        yt.write(videos, folder, shard_bytes=2**26)
+    warm(folder)
+    return folder
+
+
 def many_segments() -> str:
     """Over 1 GB of segment records. The videos are short, since only the segments are read."""
     folder = f"{FOLDER}/many-segments"
@@ -51,20 +79,6 @@ def many_segments() -> str:
         yt.write(clips, folder, shard_bytes=2**26)
     warm(folder)
     return folder
-
-
-def warm(folder: str) -> None:
-    """Brings the files into the page cache."""
-    for entry in os.scandir(folder):
-        files.digest(entry.path)
-
-
-def evict(folder: str) -> None:
-    """Drops the files from the page cache. A virtual machine's host may still have them."""
-    for entry in os.scandir(folder):
-        with open(entry.path, "rb") as file:
-            os.fsync(file.fileno())
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def narrow(videos: int) -> str:

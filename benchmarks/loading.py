@@ -1,4 +1,4 @@
-"""`load` against tf.data, stock Grain and the machine's limit; and with large batches."""
+"""`load` against tf.data, a memory map and stock Grain; and with other batches."""
 
 import os
 import tempfile
@@ -18,6 +18,8 @@ class Workload(NamedTuple):
     floor: float  # The least ratio to tf.data that we accept.
     ours: dict[str, Any]
     peer: dict[str, Any]
+    memmap: dict[str, Any] | None = None  # It has no segments.
+    memmap_floor: float = 0
 
     def settings(self, **changes: Any) -> dict[str, Any]:
         place = {"input_path": data.converted(self.level), "global_batch_size": self.batch}
@@ -27,42 +29,52 @@ class Workload(NamedTuple):
         return {"paths": data.tfrecords(self.level), "batch_size": self.batch} | self.peer
 
 
-_SAMPLED = {"num_sample_frames": 30}
+_SAMPLED, _UINT8 = {"num_sample_frames": 30}, {"dtype": "uint8"}
 _MEANS = {"video_level": True, "features": [["mean_rgb", 1024], ["mean_audio", 128]]}
 WORKLOADS = {
-    "30 sampled frames": Workload("frame", 128, 8, _SAMPLED, _SAMPLED),
-    "padded to 300 frames": Workload("frame", 128, 7, {}, {}),
-    "padded to 300 frames, uint8": Workload("frame", 128, 15, {"dtype": "uint8"}, {}),
+    "30 sampled frames": Workload("frame", 128, 16, _SAMPLED, _SAMPLED, _SAMPLED, 1.2),
+    "padded to 300 frames": Workload("frame", 128, 7, {}, {}, {}),
+    "padded to 300 frames, uint8": Workload("frame", 128, 15, _UINT8, {}, _UINT8, 1),
     "rated segments": Workload("segment", 512, 9, {"segment_labels": True}, {"segment_size": 5}),
-    "video level": Workload("video", 1024, 3.5, {}, _MEANS),
+    "video level": Workload("video", 1024, 3.5, {}, _MEANS, {"max_frames": 1}, 1),
 }
 _CODES = "padded to 300 frames, uint8"  # The peer gives floats here, so the outputs differ.
-_NAMES = "yt8m-grain", "tf.data", "stock Grain", "limit"
+_OURS = "yt8m-grain"
+_NAMES = _OURS, "memmap", "tf.data", "stock Grain"
 
 
 def against_peers() -> None:
-    report.heading("Rows per second", "Workload", "Batch", *_NAMES, "Times tf.data")
+    ratios = "Times memmap", "Times tf.data"
+    report.heading("Rows per second", "Workload", "Batch", *_NAMES, *ratios)
     results = {}
     for name, workload in WORKLOADS.items():
-        settings = workload.settings()
-        entries = (
-            Entry("ours", settings),
-            Entry("tfdata", workload.peer_settings()),
-            Entry("stock_grain", settings | {"threads": _best_threads(settings)}),
-            Entry("limit", settings, copies=CORES),
-        )
-        results[name] = found = race(dict(zip(_NAMES, entries)))
-        ratio = report.judged(found["yt8m-grain"].rate / found["tf.data"].rate, workload.floor)
+        results[name] = found = race(_entries(workload))
+        rates = {peer: result.rate for peer, result in found.items()}
+        over_memmap = ""
+        if "memmap" in rates:
+            over_memmap = report.judged(rates[_OURS] / rates["memmap"], workload.memmap_floor)
+        over_tfdata = report.judged(rates[_OURS] / rates["tf.data"], workload.floor)
         label = f"{name} (tf.data gives floats)" if name == _CODES else name
-        report.row([label, workload.batch, *(r.rate for r in found.values()), ratio])
-    report.heading("CPU seconds per 1,000 rows", "Workload", *_NAMES)
+        cells = [rates.get(peer, "") for peer in _NAMES]
+        report.row([label, workload.batch, *cells, over_memmap, over_tfdata])
+    columns = "Private: ours", "Private: tf.data", "Mapped: ours", "Mapped: tf.data"
+    report.heading("Memory, MB", "Workload", *columns)
     for name, found in results.items():
-        report.row([name, *(result.cpu for result in found.values())])
-    report.heading("Peak RSS, MB", "Workload", *_NAMES[:3])
-    for name, found in results.items():
-        ours, peer, stock, _ = (result.memory for result in found.values())
-        report.row([name, report.judged(ours, most=peer), peer, stock])
+        ours, peer = found[_OURS], found["tf.data"]
+        private = report.judged(ours.memory, most=peer.memory)
+        report.row([name, private, peer.memory, ours.mapped, peer.mapped])
     _draw({name: found for name, found in results.items() if name != _CODES})
+
+
+def _entries(workload: Workload) -> dict[str, Entry]:
+    settings = workload.settings()
+    entries = {_OURS: Entry("ours", settings)}
+    if workload.memmap is not None:
+        place = {"folder": data.for_memmap(workload.level), "batch_size": workload.batch}
+        entries["memmap"] = Entry("memmap", place | workload.memmap)
+    entries["tf.data"] = Entry("tfdata", workload.peer_settings())
+    entries["stock Grain"] = Entry("stock_grain", settings | {"threads": _best_threads(settings)})
+    return entries
 
 
 def _best_threads(settings: dict[str, Any]) -> int:
@@ -74,18 +86,40 @@ def _best_threads(settings: dict[str, Any]) -> int:
 
 
 def _draw(results: dict[str, dict[str, Result]]) -> None:
-    figure = Figure(figsize=(8, 3.6), layout="constrained")
-    axes, colours = figure.subplots(), ["#1f6fb4", "#e08a1e", "#999999"]
+    figure = Figure(figsize=(8, 4.2), layout="constrained")
+    axes, colours = figure.subplots(), ["#1f6fb4", "#3f9b5f", "#e08a1e", "#999999"]
     for offset, (name, colour) in enumerate(zip(_NAMES, colours)):
-        ratios = [found[name].rate / found["tf.data"].rate for found in results.values()]
-        places = [row + (offset - 1) * 0.28 for row in range(len(results))]
-        axes.bar_label(axes.barh(places, ratios, 0.28, color=colour, label=name), fmt=" %.2g")
+        raced = {row: found for row, found in enumerate(results.values()) if name in found}
+        ratios = [found[name].rate / found["tf.data"].rate for found in raced.values()]
+        places = [row + (offset - 1.5) * 0.21 for row in raced]
+        label = "NumPy memmap (checks nothing, cannot resume)" if name == "memmap" else name
+        axes.bar_label(axes.barh(places, ratios, 0.21, color=colour, label=label), fmt=" %.1f")
     axes.set_yticks(range(len(results)), results)
     axes.set(xlabel=f"Rows per second, as a multiple of tf.data's ({CORES} cores)")
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
     figure.savefig(f"{data.FOLDER}/speed.png", dpi=110)
+
+
+def small_batches_and_long_videos() -> None:
+    sampled = WORKLOADS["30 sampled frames"].settings()
+    short = sampled | {"input_path": data.of_length(300), "num_sample_frames": 32}
+    long = short | {"input_path": data.of_length(5000), "max_frames": 5000}
+    cases = {
+        "30 sampled frames: uint8 against floats": (sampled | _UINT8, sampled, 1),
+        "30 sampled frames: batch 32 against 128": (
+            sampled | {"global_batch_size": 32},
+            sampled,
+            0.6,
+        ),
+        "32 frames: of 5,000 against of 300": (long, short, 0.5),
+    }
+    report.heading("Rows per second", "Comparison", "First", "Second", "Ratio")
+    for name, (first, second, floor) in cases.items():
+        found = race({"first": Entry("ours", first), "second": Entry("ours", second)})
+        rates = [result.rate for result in found.values()]
+        report.row([name, *rates, report.judged(rates[0] / rates[1], floor)])
 
 
 def large_batches() -> None:

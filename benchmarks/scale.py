@@ -10,7 +10,7 @@ import psutil
 
 import yt8m_grain as yt
 from benchmarks import data, report
-from benchmarks.timing import ROUNDS, in_fresh_process, peak_megabytes
+from benchmarks.timing import ROUNDS, in_fresh_process, private_megabytes
 
 _SIZES = 65_000, 650_000, 5_000_000
 
@@ -31,7 +31,7 @@ def _resume(batches: Any, position: int) -> float:
 
 def costs(path: str, options: dict[str, Any] | None = None) -> dict[str, float]:
     next(iter(_load(data.narrow(2000), 8)))  # This loads the compiled kernel.
-    imported, started = peak_megabytes(), time.perf_counter()
+    imported, started = private_megabytes(), time.perf_counter()
     batches = _load(path, **options or {})
     running = iter(batches)
     next(running)
@@ -41,8 +41,7 @@ def costs(path: str, options: dict[str, Any] | None = None) -> dict[str, float]:
         for _ in range(500):
             next(running)
     found["A step, ms"] = (time.perf_counter() - started) * 1000 / 500
-    found["Peak RSS, MB"] = peak_megabytes()
-    found["Of it, beyond the imports, MB"] = found["Peak RSS, MB"] - imported
+    found["Private MB, beyond the imports"] = private_megabytes() - imported
     running.close()
     for name, position in (("0", 0), ("10¹²", 10**12)):
         times = [_resume(batches, position) for _ in range(5)]
@@ -54,7 +53,7 @@ def long_run(path: str) -> list[tuple[int, float, int, int]]:
     process, samples = psutil.Process(), []
     for step, _ in zip(range(1, 20_001), _load(path, 256)):
         if step in (2000, 10_000, 20_000):
-            memory = process.memory_info().rss / 1e6
+            memory = private_megabytes()
             samples.append((step, memory, threading.active_count(), process.num_fds()))
     return samples
 

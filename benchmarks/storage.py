@@ -1,7 +1,6 @@
-"""Reading that the page cache does not serve: a cold disk, and a bucket with latency."""
+"""Reading from a bucket with latency."""
 
 import importlib
-import itertools
 import os
 import statistics
 import tempfile
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import yt8m_grain as yt
-from benchmarks import bucket, contestants, data, report
+from benchmarks import bucket, contestants, data, page_cache, report
 from benchmarks.loading import WORKLOADS
 from benchmarks.timing import ROUNDS, Entry, in_fresh_process, race
 from yt8m_grain.reading import cache, cache_files
@@ -20,29 +19,6 @@ from yt8m_grain.reading import cache, cache_files
 _UNCACHED = {"video level": False, "30 sampled frames": True}
 _SLOW = "empty, written at 20 MB/s"
 _TOUCHED_BYTES = 3 * 2**30
-
-
-def cold_rate(contestant: str, settings: dict[str, Any], folder: str, steps: int) -> float:
-    """Rows per second over the first steps, in which no record comes twice."""
-    batches = getattr(contestants, contestant)(**settings)
-    next(batches)
-    for _ in range(4):  # Whatever was prefetched from a warm cache is not counted.
-        data.evict(folder)
-        next(batches)
-    started = time.perf_counter()
-    return sum(itertools.islice(batches, steps)) / (time.perf_counter() - started)
-
-
-def cold_page_cache() -> None:
-    report.heading("Cold page cache, rows per second", "Workload", "yt8m-grain", "tf.data", "Ratio")
-    for name in ("30 sampled frames", "rated segments", "video level"):
-        workload = WORKLOADS[name]
-        ours, theirs = workload.settings(), workload.peer_settings()
-        rates = (
-            in_fresh_process(cold_rate, "ours", ours, ours["input_path"], 20),
-            in_fresh_process(cold_rate, "tfdata", theirs, os.path.dirname(theirs["paths"][0]), 20),
-        )
-        report.row([name, *rates, rates[0] / rates[1]])
 
 
 def first_rows(
@@ -106,7 +82,7 @@ def from_a_bucket() -> None:
                     has_floor = workload.level != "frame" or state.startswith("off")
                     ratio = report.judged(rate / peer_rate, float(has_floor))
                     report.row([title, state, rate, ratio, "", *_traffic(server)])
-                data.warm(local["input_path"])
+                page_cache.warm(local["input_path"])
                 cached = Entry("ours", remote | {"cache_dir": folder})
                 found = race(
                     {"bucket": cached, "local": Entry("ours", local), "peer": Entry("tfdata", peer)}

@@ -8,12 +8,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import psutil
 
-from benchmarks import contestants
+from benchmarks import contestants, page_cache
 
 ROUNDS = 3
 DRAIN_SECONDS, TIMED_SECONDS = 1.5, 3.0
@@ -27,30 +27,35 @@ _ENVIRONMENT |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}
 class Entry(NamedTuple):
     contestant: str
     settings: Mapping[str, Any]
-    copies: int = 1  # Processes that run at once, and whose rates add up.
     drain: int = DRAIN_BATCHES
+
+    @property
+    def warm(self) -> list[str]:
+        """The local folders that it reads."""
+        named = [self.settings.get(key) for key in ("input_path", "folder", "cache_dir")]
+        named += [os.path.dirname(path) for path in self.settings.get("paths", ())[:1]]
+        return [path for path in named if isinstance(path, str) and os.path.isdir(path)]
 
 
 class Result(NamedTuple):
     rate: float  # Rows per second.
     cpu: float  # CPU seconds for 1,000 rows.
-    memory: float  # Peak resident MB, worker processes included.
+    memory: float  # Peak private MB.
+    mapped: float  # Resident MB of mapped files, libraries included. The system can drop these.
 
 
 def race(entries: Mapping[str, Entry], rounds: int = ROUNDS) -> dict[str, Result]:
     """Each entry's median rate and CPU time over the rounds, and its peak memory."""
     with contextlib.ExitStack() as stack:
-        teams = {
-            name: [stack.enter_context(_process(entry)) for _ in range(entry.copies)]
-            for name, entry in entries.items()
-        }
-        for team in teams.values():
-            _replies(team)  # Nothing is timed while another process is still starting.
-        runs = [{name: _round(team) for name, team in teams.items()} for _ in range(rounds)]
+        started = {name: stack.enter_context(_process(entry)) for name, entry in entries.items()}
+        for process in started.values():
+            _reply(process)  # Nothing is timed while another process is still starting.
+        runs = [{name: _round(p) for name, p in started.items()} for _ in range(rounds)]
     results = {}
     for name in entries:
-        rates, cpus, memories = zip(*(results[name] for results in runs))
-        results[name] = Result(statistics.median(rates), statistics.median(cpus), max(memories))
+        rates, cpus, private, mapped = zip(*(run[name] for run in runs))
+        medians = statistics.median(rates), statistics.median(cpus)
+        results[name] = Result(*medians, max(private), max(mapped))
     return results
 
 
@@ -58,13 +63,13 @@ def gil_share(entry: Entry) -> tuple[float, float]:
     """The share of the time in which the GIL is held, by py-spy, and the rate meanwhile."""
     spy, seconds, per_second = os.path.join(os.path.dirname(sys.executable), "py-spy"), 4, 200
     with _process(entry) as process, tempfile.NamedTemporaryFile("r") as samples:
-        _replies([process])
-        _round([process])
+        _reply(process)
+        _round(process)
         print(file=process.stdin, flush=True)
         command = f"record --gil --nonblocking -f raw -d {seconds} -r {per_second} -p {process.pid}"
         subprocess.run([spy, *command.split(), "-o", samples.name], check=True, capture_output=True)
         held = sum(int(line.split()[-1]) for line in samples)
-        return max(held, 1) / (seconds * per_second), _replies([process])[0][0]
+        return max(held, 1) / (seconds * per_second), _reply(process)[0]
 
 
 @contextlib.contextmanager
@@ -89,15 +94,13 @@ def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
     return json.loads(subprocess.check_output(command, env=os.environ | _ENVIRONMENT))
 
 
-def _replies(team: Sequence[Any]) -> list[Any]:
-    return [json.loads(process.stdout.readline()) for process in team]
+def _reply(process: Any) -> Any:
+    return json.loads(process.stdout.readline())
 
 
-def _round(team: Sequence[Any]) -> Result:
-    for process in team:
-        print(file=process.stdin, flush=True)
-    rates, cpus, memories = zip(*_replies(team))
-    return Result(sum(rates), statistics.mean(cpus), sum(memories))
+def _round(process: Any) -> Result:
+    print(file=process.stdin, flush=True)
+    return Result(*_reply(process))
 
 
 def _consume(batches: Iterator[int], seconds: float, least: int) -> tuple[int, float]:
@@ -115,23 +118,36 @@ def cpu_seconds() -> float:
     return sum(sum(process.cpu_times()[:2]) for process in family())
 
 
+def _status_megabytes(name: str) -> float:
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith(name)) * 1024 / 1e6
+
+
 def peak_megabytes() -> float:
     """This process's peak, and what its children hold besides."""
-    with open("/proc/self/status") as status:
-        peak = next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) * 1024
-    return (peak + sum(child.memory_full_info().uss for child in family()[1:])) / 1e6
+    children = sum(child.memory_full_info().uss for child in family()[1:]) / 1e6
+    return _status_megabytes("VmHWM") + children
+
+
+def private_megabytes() -> float:
+    return _status_megabytes("RssAnon")
 
 
 def _compete(entry: Entry) -> None:
     batches = getattr(contestants, entry.contestant)(**entry.settings)
     next(batches)
     print("null", flush=True)
+    private: list[float] = []
+    watched = (private.append(private_megabytes()) or rows for rows in batches)
     for _ in sys.stdin:
-        _consume(batches, DRAIN_SECONDS, entry.drain)
+        for folder in entry.warm:  # The system may have dropped them while the others ran.
+            page_cache.warm(folder)
+        _consume(watched, DRAIN_SECONDS, entry.drain)
         before = cpu_seconds()
         rows, seconds = _consume(batches, TIMED_SECONDS, max(entry.drain, 1))
-        result = Result(rows / seconds, (cpu_seconds() - before) * 1000 / rows, peak_megabytes())
-        print(json.dumps(result), flush=True)
+        cpu = (cpu_seconds() - before) * 1000 / rows
+        peak = max([private_megabytes(), *private])
+        print(json.dumps([rows / seconds, cpu, peak, _status_megabytes("RssFile")]), flush=True)
 
 
 if __name__ == "__main__":

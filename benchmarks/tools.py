@@ -51,9 +51,9 @@ def windows_statistics_and_metrics() -> None:
         "Batch",
         "Rows per second",
         "CPU seconds per 1,000",
-        "Peak RSS, MB",
+        "Private MB",
     )
-    report.row([settings["global_batch_size"], *race({"": Entry("ours", settings)})[""]])
+    report.row([settings["global_batch_size"], *race({"": Entry("ours", settings)})[""][:3]])
 
     report.heading("Statistics, rows per second", "Workload", "compute", "load", "Ratio")
     for name in ("padded to 300 frames", "video level"):

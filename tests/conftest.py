@@ -132,14 +132,14 @@ def uploaded(buckets, served):
 @pytest.fixture
 def fetched(monkeypatch):
     """The table and the record numbers of each read."""
-    calls, supply = [], Shards.supply
+    calls, locate = [], Shards.locate
 
-    def noting(self, numbers, reads, wanted):
+    def noting(self, ranges, route):
         table = "video" if self.paths[0].endswith(".array_record") else "segment"
-        calls.append((table, numbers[wanted].tolist()))
-        return supply(self, numbers, reads, wanted)
+        calls.append((table, sorted(set(ranges.owners.tolist()))))
+        return locate(self, ranges, route)
 
-    monkeypatch.setattr(Shards, "supply", noting)
+    monkeypatch.setattr(Shards, "locate", noting)
     return calls
 
 

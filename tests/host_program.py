@@ -81,10 +81,12 @@ def scores(path, sharding, folder):
 
 def reads(path, sharding):
     """The videos that the first batch reads here, and those that this host's devices hold."""
-    fetched, supply = [], Shards.supply
-    Shards.supply = lambda self, n, *r: (fetched.extend(n.tolist()), supply(self, n, *r))[1]
+    fetched, locate = [], Shards.locate
+    Shards.locate = lambda self, r, route: (
+        fetched.extend(r.owners.tolist()) or locate(self, r, route)
+    )
     batch = next(iter(yt.load(make_config(path, prefetch_bytes=0), sharding)))
-    Shards.supply = supply
+    Shards.locate = locate
     shards = batch["labels"].addressable_shards
     return sorted(fetched), sorted({row for shard in shards for row in range(16)[shard.index[0]]})
 

@@ -71,7 +71,7 @@ def test_a_disabled_cache_writes_nothing_and_a_small_one_keeps_its_limit(check, 
 
 @pytest.mark.parametrize(
     "harm",
-    [lambda p: records.flip(p, p.stat().st_size // 2), lambda p: os.truncate(p, 9), Path.unlink],
+    [lambda p: records.flip(p, p.stat().st_size // 20), lambda p: os.truncate(p, 9), Path.unlink],
     ids=["flipped", "cut", "deleted"],
 )
 def test_a_damaged_piece_is_fetched_again(check, folder, harm):
@@ -79,7 +79,7 @@ def test_a_damaged_piece_is_fetched_again(check, folder, harm):
     before = {path: path.read_bytes() for path in pieces(folder)}
     for path in before:
         harm(path)
-    assert check()["shard_requests"]
+    assert check(num_sample_frames=None)["shard_requests"]
     assert {path: path.read_bytes() for path in pieces(folder)} == before
 
 

@@ -66,7 +66,7 @@ def test_a_shard_that_goes_bad_after_load_is_named(copy, config, harm):
 
 def test_a_newer_format_says_to_upgrade_and_an_edited_manifest_is_damaged(copy):
     manifest = json.loads((copy / "manifest.json").read_text())
-    for change, message in (({"version": 2}, "Upgrade"), ({"num_videos": 3}, "damaged")):
+    for change, message in (({"version": 3}, "Upgrade"), ({"num_videos": 3}, "damaged")):
         (copy / "manifest.json").write_text(json.dumps(manifest | change))
         with pytest.raises(yt.DataError, match=message):
             yt.Dataset(copy)
@@ -104,7 +104,7 @@ def test_damage_in_any_block_of_a_long_record_is_noticed(wide, config, tmp_path)
     for block in range(1, 10):
         records.flip(path, block * 2**16 + 24)  # The first byte after the block's header.
         with pytest.raises(yt.DataError, match=f"{path.name}, record .* damaged"):
-            list(yt.load(config(input_path=copy, num_sample_frames=1)))
+            list(yt.Dataset(copy))
         records.flip(path, block * 2**16 + 24)
 
 

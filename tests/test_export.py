@@ -18,8 +18,8 @@ def assert_round_trip(sources, tmp_path, workload=None):
     dataset = yt.convert(sources, tmp_path / "data")
     exported = yt.export(dataset.path, tmp_path / "back")
     again = yt.convert(tmp_path / "back", tmp_path / "again")
-    assert (again.storage.fingerprint, again.schema) == (
-        dataset.storage.fingerprint,
+    assert (again.fingerprint, again.schema) == (
+        dataset.fingerprint,
         dataset.schema,
     )
     assert [path.split("/")[-1] for path in exported] == [str(p).split("/")[-1] for p in sources]

@@ -1,10 +1,7 @@
-"""The compiled reader: real record sizes, its hash, its bounds, slow disks and its cache."""
+"""The compiled reader: real record sizes, its hash and its bounds."""
 
-import itertools
 import os
-import shutil
 import threading
-from types import SimpleNamespace
 
 import numba
 import numpy as np
@@ -12,11 +9,10 @@ import pytest
 import xxhash
 
 import yt8m_grain as yt
-from tests import programs, records, reference
+from tests import records, reference
 from yt8m_grain import transforms as t
-from yt8m_grain.format import riegeli
-from yt8m_grain.reading import kernel
-from yt8m_grain.runtime import compiling, machine, threads, xxh3
+from yt8m_grain.format import checks
+from yt8m_grain.runtime import buffers, machine, memory, threads, xxh3
 
 
 @pytest.mark.parametrize(
@@ -37,7 +33,7 @@ def test_a_record_of_more_blocks_than_one_system_call_takes(tmp_path):
 
 def test_the_hash_is_xxh3_at_every_kind_of_length():
     data = np.random.default_rng(0).integers(0, 256, 300_001, np.uint8)
-    digest = compiling.numba.njit(lambda *arguments: xxh3.digest(*arguments))
+    digest = numba.njit(lambda *arguments: xxh3.digest(*arguments))
     for size in [*range(9, 2200), 65_536, 300_000]:
         found = digest(data[1:].ctypes.data, size, xxh3.SECRET.ctypes.data)
         assert found == xxhash.xxh3_64_intdigest(data[1 : size + 1].data), size
@@ -61,71 +57,46 @@ def test_a_frame_that_a_feature_lacks_is_refused(stored):
         t.ReadFrames(dataset).map(batch)
 
 
-def test_the_windows_of_a_very_long_video_read_it_once(tmp_path, fetched):
+@pytest.mark.parametrize("has_checks", [True, False])
+def test_the_windows_of_a_very_long_video_read_it_once(tmp_path, monkeypatch, has_checks):
     frames = records.frames(0, 60_000, 128)
+    if not has_checks:
+        monkeypatch.setattr(checks, "LARGEST_UNCHECKED", 2**40)
     yt.write([{"id": 0, "x": frames}], tmp_path)
-    made = yt.DataConfig(
-        tmp_path, 500, window_stride=5, max_frames=10**6, dtype="uint8", num_classes=1
-    )
-    np.testing.assert_array_equal(
-        yt.collect(yt.load(made))["video_matrix"].reshape(-1, 128), frames
-    )
-    assert [number for _, numbers in fetched for number in numbers] == [0]
+    settings = {"max_frames": 10**6, "dtype": "uint8", "num_classes": 1, "prefetch_bytes": 2**22}
+    batches = yt.load(yt.DataConfig(tmp_path, 500, window_stride=5, **settings))
+    np.testing.assert_array_equal(yt.collect(batches)["video_matrix"].reshape(-1, 128), frames)
+    read = batches.dataset.reader("video").traffic[..., 0].sum()
+    assert frames.nbytes <= read < 1.1 * frames.nbytes
 
 
-def test_slow_reads_overlap(config, stored, tmp_path, monkeypatch):
-    """Opening a FIFO waits for its writer, as a read from a network mount waits for its server."""
-    gates = np.array([os.fsencode(tmp_path / str(n)) + b"\0" for n in range(37)])
-    for gate in gates:
-        os.mkfifo(gate)
-    read_records, calls, waiting = kernel.read_records, itertools.count(), threading.Barrier(20)
-
-    def on_a_slow_mount(reads, chosen, *rest):
-        if rest[-1]:  # The kernel's own clock must find these reads slow, and give up on the rest.
-            slowed = reads.copy()
-            slowed["descriptor"], slowed["path"] = -1, gates.ctypes.data + chosen * gates.itemsize
-            with programs.started("-c", SLOW_WRITER, tmp_path):
-                read_records(slowed, chosen, *rest)
-            assert np.count_nonzero(slowed["status"]) == 3
-            return 0
-        if next(calls) < waiting.parties:
-            waiting.wait(60)
-        return read_records(reads, chosen, *rest)
-
-    expected = yt.collect(yt.load(made := config(global_batch_size=37)))
-    monkeypatch.setattr(kernel, "read_records", on_a_slow_mount)
-    reference.assert_same(yt.collect(yt.load(made)), expected)
-    assert next(calls) == 37
+@pytest.mark.parametrize("column", ["start/rgb", "count/rgb", "first_check/rgb", "offset"])
+def test_an_index_that_points_beyond_a_record_or_a_file_is_refused(wide, config, column):
+    dataset = yt.Dataset(wide)
+    dataset.index.columns[f"video/{column}"] = np.full(len(dataset), 2**31, np.uint32)
+    with pytest.raises(yt.DataError, match="cannot be read"):
+        next(iter(yt.load(config(input_path=dataset, feature_names=["rgb"]))))
 
 
-def test_the_reads_that_a_cold_disk_leaves_are_announced_and_then_done(config, wide, monkeypatch):
-    expected = yt.collect(yt.load(made := config(input_path=wide, num_workers=1)))
-    read_ahead, wanted, announced = kernel.read_ahead, [], []
-
-    def watched(reads, chosen, clock):
-        read_ahead(reads, chosen, clock)
-        wanted.extend(zip(*riegeli.byte_range(reads["offset"][chosen], reads["length"][chosen])))
-        with monkeypatch.context() as patch:
-            patch.setattr(kernel, "_now", lambda _: 0)
-            patch.setattr(kernel, "_byte_range", riegeli.byte_range)
-            patch.setattr(kernel, "_fadvise", lambda _, a, size, __: announced.append((a, size)))
-            named = [SimpleNamespace(**dict(zip(reads.dtype.names, row))) for row in reads.tolist()]
-            read_ahead.__wrapped__(named, chosen, clock)
-
-    monkeypatch.setattr(kernel, "read_ahead", watched)
-    monkeypatch.setattr(kernel, "CACHED_NANOSECONDS", -(10**9))  # Every read seems slow.
-    reference.assert_same(yt.collect(yt.load(made)), expected)
-    assert wanted
-    for (start, stop), (first, size) in zip(wanted, announced, strict=True):
-        assert first == start and 0 <= first + size - stop <= riegeli.BLOCK_HEADER
+def test_records_of_many_sizes_do_not_fill_the_pool_with_buffers(monkeypatch):
+    pool, made = buffers.Pool(spares=4), []
+    allocate = pool._allocate
+    monkeypatch.setattr(pool, "_allocate", lambda size: made.append(size) or allocate(size))
+    with pool.active():
+        for size in range(17_000_000, 17_040_000, 1000):
+            assert len(buffers.scratch(size)) >= size
+        assert made == [2**25]
+        for size in range(2**16, 2**16 + 100):
+            buffers.empty((size,), np.uint8)
+    assert sum(map(len, pool._free.values())) == buffers._MOST_SIZES
 
 
-SLOW_WRITER = """
-import sys, time
-for gate in range(37):
-    time.sleep(0.05)
-    open(f"{sys.argv[1]}/{gate}", "wb").close()
-"""
+def test_2000_features_load_apart(tmp_path):
+    codes = records.frames(0, 3, 2000)
+    yt.write([{"id": 0} | {f"f{n}": codes[:, n : n + 1] for n in range(2000)}], tmp_path)
+    (batch,) = yt.load(yt.DataConfig(tmp_path, 1, max_frames=3, concat_features=False))
+    found = np.concatenate([batch[f"f{n}"][0] for n in range(2000)], axis=1)
+    np.testing.assert_array_equal(records.codes_of(found), codes)
 
 
 def test_idle_cores_share_a_large_job():
@@ -135,40 +106,10 @@ def test_idle_cores_share_a_large_job():
     assert sorted(parts) == [(0, 2), (2, 5), (5, 7), (7, 10)]
 
 
-def joins(team):
-    """An event that is set once another thread has become a member."""
-    entered = threading.Event()
-
-    def enter():
-        with team.member():
-            entered.set()
-
-    threading.Thread(target=enter, daemon=True).start()
-    return entered
-
-
-@pytest.mark.parametrize(
-    "give_way", [lambda: threads.share(lambda *_: None, 1, 1), lambda: threads.pause(0)]
-)
-def test_threads_take_turns_until_a_long_job_or_a_wait(monkeypatch, give_way):
-    monkeypatch.setattr(threads, "_TURN_SECONDS", 120)
-    with (team := threads.Team(2)).member():
-        entered = joins(team)
-        assert not entered.wait(0.2)
-        give_way()
-        assert entered.wait(60)
-    assert joins(team).wait(60)
-
-
-def test_a_thread_that_keeps_its_turn_does_not_stop_the_others():
-    with (team := threads.Team(2)).member():
-        assert joins(team).wait(60)
-
-
 @pytest.mark.parametrize("prefetches", [False, True])
 def test_both_ways_of_streaming_copy_and_clear_exactly(monkeypatch, prefetches):
-    monkeypatch.setattr(compiling, "_PREFETCHES", prefetches)
-    copy = numba.njit(lambda target, source, size: compiling.copy(target, source, size, True))
+    monkeypatch.setattr(memory, "_PREFETCHES", prefetches)
+    copy = numba.njit(lambda target, source, size: memory.copy(target, source, size, True))
     source, target = np.arange(2**13, dtype=np.int32), np.full(2**15, -1, np.int32)
     first, expected = -target.ctypes.data % 64 // 4 + 16, target.copy()
     copy(target[first:].ctypes.data, source.ctypes.data, source.nbytes)
@@ -194,15 +135,3 @@ def test_the_core_count_is_the_containers_quota(tmp_path, monkeypatch, membershi
     monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(100), raising=False)
     assert machine.usable_cores() == 3
-
-
-def test_an_install_that_cannot_be_written_caches_compiled_code_for_the_user(stored, tmp_path):
-    clutter = shutil.ignore_patterns("__pycache__")
-    site = shutil.copytree(programs.ROOT / "yt8m_grain", tmp_path / "yt8m_grain", ignore=clutter)
-    for package in site.rglob("__init__.py"):
-        (package.parent / "__pycache__").touch()  # A file in its place stops even root.
-    program = f"import yt8m_grain as yt; print(yt.__file__, yt.Dataset({stored!r})[1]['id'])"
-    options = {"cwd": tmp_path, "XDG_CACHE_HOME": str(tmp_path / "cache"), "NUMBA_DEBUG_CACHE": "1"}
-    first, second = (programs.run("-c", program, **options) for _ in range(2))
-    assert f"data saved to '{tmp_path}/cache" in first and "data loaded from" in second
-    assert second.endswith(f"{site}/__init__.py b'v001'\n")

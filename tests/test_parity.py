@@ -34,9 +34,11 @@ def assert_equals_peer(config, paths, **workload):
         ("yt8m-2018-video/test*", "video", MEANS),
         ("yt8m-2017-video/val*", "video_2017", MEANS | {"id_key": "video_id", "num_classes": 4716}),
         ("yt8m-2017-video/te*", "video_2017", MEANS | {"id_key": "video_id", "num_classes": 4716}),
+        ("yt8m-2018-frame/*", "frame", {}),
         ("audioset/*.tfrecord", "audioset", CLIPS | {"max_frames": 10}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*has zero bytes")
 def test_real_files_equal_the_peer(real, converted, pattern, preset, workload):
     config = yt.DataConfig.from_yaml(preset, input_path=converted(pattern), include_video_id=True)
     assert_equals_peer(config, real.glob(pattern), **workload)

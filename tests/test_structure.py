@@ -120,3 +120,8 @@ def test_every_command_is_documented_and_the_version_is_shown(capsys):
     commands = re.findall(r"^    (\w+) ", out, re.M)
     assert len(commands) == 11 and all(f"`{name}`" in page for name in commands)
     assert out.endswith(f"yt8m-grain {yt.__version__}\n")
+
+
+def test_no_private_attribute_of_grain_is_used():
+    private = r"grain\._src|\._(ctx|parents?|stats|closed|assert_not_closed)\b"
+    assert [path.name for path in SOURCES if re.search(private, path.read_text())] == []

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +14,8 @@ import pytest
 from grain._src.python.dataset.dataset import get_execution_summary
 
 import yt8m_grain as yt
-from tests import programs, reference
-from yt8m_grain.loading import pipeline
+from tests import programs, records, reference
+from yt8m_grain.loading import blocks, pipeline
 
 
 def our_threads():
@@ -106,7 +107,7 @@ def test_a_batch_larger_than_the_usual_prefetch_is_still_made_ahead(config, monk
 def test_start_prefetch_starts_the_work_through_a_map(config, fetched, settings):
     batches = iter(yt.load(config(**settings)).map(len))
     batches.start_prefetch()
-    programs.wait_until(lambda: len(fetched) >= 2, 30)
+    programs.wait_until(lambda: sum(len(numbers) for _, numbers in fetched) >= 16, 30)
     assert list(batches) == [3] * 5
 
 
@@ -183,3 +184,26 @@ for kind in ("thread", "process"):
 print(sorted({{"tensorflow", "apache_beam", "flax"}} & sys.modules.keys()))
 """)
     assert programs.run(script, EPATH_USE_TF="1").splitlines() == ["(8, 300, 24)"] * 2 + ["[]"]
+
+
+@pytest.mark.parametrize("settings", [{"num_sample_frames": 3}, {"segment_labels": True}])
+def test_planning_and_making_several_steps_at_once_changes_no_batch(config, monkeypatch, settings):
+    made = config(shuffle=True, num_epochs=9, include_video_id=True, **settings)
+    with monkeypatch.context() as patch:
+        patch.setattr(blocks, "_MOST_STEPS", 1)
+        patch.setattr(pipeline, "_MOST_BUNDLED", 1)
+        expected = list(yt.load(made))
+    monkeypatch.setattr(blocks, "_MOST_STEPS", 7)
+    monkeypatch.setattr(pipeline, "_MOST_BUNDLED", 3)
+    for found, batch in zip(yt.load(made), expected, strict=True):
+        reference.assert_same(found, batch)
+
+
+def test_damage_reaches_the_caller_at_its_own_step_of_a_bundle(stored, config, tmp_path):
+    copy = shutil.copytree(stored, tmp_path / "data")
+    records.flip(next(copy.glob("videos-00002*")), 300)  # The first record there is video 19.
+    batches = iter(yt.load(config(input_path=copy)))
+    next(batches), next(batches)
+    with pytest.raises(yt.DataError, match="videos-00002"):
+        next(batches)
+    assert batches.get_state()["position"] == 16

@@ -8,13 +8,17 @@ from typing import Any
 
 import grain
 import jax
+import numpy as np
 
 from yt8m_grain.config.data_config import DataConfig
+from yt8m_grain.conversion.upgrade import upgrade_advice
+from yt8m_grain.dataset.dataset import Dataset
+from yt8m_grain.format.index import TABLES
 from yt8m_grain.loading.host_part import readable
 from yt8m_grain.loading.load import load
 from yt8m_grain.loading.placement import data_parallel
 from yt8m_grain.loading.stages import Stage
-from yt8m_grain.reading import fetched, shards
+from yt8m_grain.reading.source import Origin
 from yt8m_grain.runtime import machine
 from yt8m_grain.stores import ranges
 
@@ -29,14 +33,10 @@ class _Timed(grain.transforms.Map):
         return result
 
 
-def _totals() -> collections.Counter[str]:
-    return ranges.totals + fetched.totals + shards.totals
-
-
 def profile(config: DataConfig, seconds: float) -> str:
     """The report. A finite pass is repeated for as long as it takes."""
     times: list[tuple[str, float]] = []
-    before, opened = _totals(), time.perf_counter()
+    before, opened = ranges.totals.copy(), time.perf_counter()
     pipeline = load(dataclasses.replace(config, num_epochs=2**31 - 1), data_parallel())
     pipeline.wrap_stages(lambda stage: _Timed(stage, times))
     with contextlib.closing(iter(pipeline)) as batches:
@@ -56,7 +56,9 @@ def profile(config: DataConfig, seconds: float) -> str:
         "",
         *_stage_table(times),
         "",
-        *_traffic(_totals() - before, time.perf_counter() - opened),
+        *_traffic(pipeline.dataset, time.perf_counter() - opened),
+        _requests(ranges.totals - before),
+        *upgrade_advice(pipeline.dataset),
     ]
     return "\n".join(lines)
 
@@ -75,12 +77,21 @@ def _stage_table(times: list[tuple[str, float]]) -> list[str]:
     ]
 
 
-def _traffic(totals: collections.Counter[str], seconds: float) -> list[str]:
-    read = totals["in place"] + totals["cached"] + totals["fetched"]
-    share = {name: totals[name] / max(read, 1) for name in ("in place", "cached", "fetched")}
+def _traffic(dataset: Dataset, seconds: float) -> list[str]:
+    homes = {dataset, *(extra.dataset for extra in dataset.extras.values())}
+    traffic = np.sum([home.reader(table).traffic for home in homes for table in TABLES], axis=0)
+    read, used = traffic.sum(axis=(0, 1))
+    shares = traffic[..., 0] / max(read, 1)
+    sources = [f"{o.name.lower()} {shares[o].sum():.0%}" for o in Origin if shares[o].any()]
+    cached, fetched = shares[:, 1].sum(), shares[Origin.FETCHED].sum()
     return [
-        f"Records read: {readable(read)}, at {readable(read / seconds)} per second",
-        f"From the cache: {share['cached']:.0%}. By request: {share['fetched']:.0%}. From local "
-        f"files: {share['in place']:.0%}.",
-        f"Requests: {totals['requests']:,}, for {readable(totals['bytes'])}",
+        f"Records read: {readable(read)}, at {readable(read / seconds)} per second. Bytes used: "
+        f"{readable(used)}, which is {used / max(read, 1):.0%} of the bytes read.",
+        f"Source: {', '.join(sources) or 'none'}",
+        f"From the cache: {cached:.0%}. By request: {fetched:.0%}. From local files: "
+        f"{shares[[Origin.MAPPED, Origin.LOCAL], 0].sum():.0%}.",
     ]
+
+
+def _requests(totals: collections.Counter[str]) -> str:
+    return f"Requests: {totals['requests']:,}, for {readable(totals['bytes'])}"

@@ -82,7 +82,7 @@ def _list(dataset: Dataset, vocabulary: Vocabulary, text: str) -> None:
     found = dataset.videos_with(classes := vocabulary.indices(text))
     names = " or ".join(named(vocabulary, label) for label in classes)
     print(f"{len(found)} videos have the class {names}", file=sys.stderr)
-    for id in dataset.storage.index.ids(found):
+    for id in dataset.index.ids(found):
         print(os.fsdecode(id))
 
 

@@ -93,7 +93,7 @@ def _inputs(value: Any) -> str | tuple[str, ...] | Dataset:
     if isinstance(value, Mapping):
         raise TypeError
     value = sorted(value, key=str) if isinstance(value, set | frozenset) else value
-    parts = (item.storage.folders if isinstance(item, Dataset) else [item] for item in value)
+    parts = (item.folders if isinstance(item, Dataset) else [item] for item in value)
     return tuple(_name(path) for part in parts for path in part)
 
 

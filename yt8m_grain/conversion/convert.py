@@ -5,14 +5,13 @@ import functools
 import queue
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from typing import Any
 
-from tqdm import tqdm
-
-from yt8m_grain.conversion import processes
+from yt8m_grain.conversion import discovery, processes
 from yt8m_grain.conversion.beam import beam_runner
 from yt8m_grain.conversion.jobs import Job, Progress, convert_shard
+from yt8m_grain.conversion.progress import progress_bar
 from yt8m_grain.conversion.run import run_conversion
+from yt8m_grain.conversion.upgrade import upgrade
 from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError
 from yt8m_grain.runtime import machine
@@ -47,7 +46,8 @@ def convert(
 
     Args:
         sources: A file, a folder, a glob, a comma-separated string or a list of these, local or
-            `gs://`. Records keep their order: files sorted by path, then file order.
+            `gs://`. Records keep their order: files sorted by path, then file order. A converted
+            dataset is rewritten in the current format, with the same rows and states.
         destination: A new or empty folder, local or `gs://`.
         features: Keeps only these fields, besides the id, the labels and the ratings.
         exclude: Leaves these fields out.
@@ -73,11 +73,27 @@ def convert(
     """
     if workers is not None and workers < 1:
         raise DataError(f"workers is {workers}. Give 1 or more, or leave it out to use every core.")
+    paths = files.split_paths(sources)
+    if len(paths) == 1 and discovery.is_dataset(paths[0]):
+        unusable: dict[str, object] = {
+            "features": features,
+            "exclude": exclude,
+            "id_field": id_field,
+        }
+        unusable |= {"label_field": label_field, "shard_bytes": shard_bytes, "labels": labels}
+        for option, value in (
+            unusable | {"vocabulary": vocabulary, "beam": beam == [] or beam}
+        ).items():
+            if value:
+                raise DataError(
+                    f"{paths[0]} is a dataset, which is copied as it is. Leave {option} out."
+                )
+        return upgrade(paths[0], destination, overwrite, workers, progress)
     return run_conversion(
         functools.partial(_run_jobs, workers=workers, progress=progress)
         if beam is None
         else beam_runner(beam),
-        sources,
+        paths,
         destination,
         features=features,
         exclude=exclude,
@@ -89,12 +105,6 @@ def convert(
         labels=labels,
         vocabulary=vocabulary,
         accept=accept,
-    )
-
-
-def progress_bar(description: str, size: int | None, shown: bool = True) -> Any:
-    return tqdm(
-        desc=description, total=size, unit="B", unit_scale=True, mininterval=1, disable=not shown
     )
 
 

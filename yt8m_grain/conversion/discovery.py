@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from yt8m_grain.dataset.consistency import RELEASE_FEATURES
 from yt8m_grain.errors import DataError, explained
-from yt8m_grain.format.manifest import OUR_FILES
+from yt8m_grain.format.manifest import OUR_FILES, WORK
 from yt8m_grain.format.schema import Schema
 from yt8m_grain.stores import files
 
@@ -55,6 +55,15 @@ def find(patterns: Any) -> list[Source]:
         Source(path, path[shared:], details["size"], _stamp(details))
         for path, details in sorted(found.items())
     ]
+
+
+def is_dataset(path: str) -> bool:
+    """Whether this is the folder of a converted dataset, even an unfinished one."""
+    try:
+        names = files.listing(path)
+    except OSError as error:
+        raise DataError(f"{path} cannot be read: {explained(error)}") from None
+    return WORK in names or any(map(OUR_FILES.fullmatch, names))
 
 
 def _expand(pattern: str) -> dict[str, dict[str, Any]]:

@@ -69,9 +69,9 @@ def export(
 
 
 def _sources(dataset: Dataset) -> list[dict[str, Any]]:
-    if len(dataset.storage.manifests) > 1:
+    if len(dataset.manifests) > 1:
         raise DataError(f"{dataset.path} is several datasets. Export each by itself.")
-    (stored,) = dataset.storage.manifests
+    (stored,) = dataset.manifests
     if any(".." in source["name"].split("/") for source in stored.origin["sources"]):
         raise DataError(f"The manifest of {dataset.path} names a source outside its own folder.")
     return stored.origin["sources"] or [

@@ -9,10 +9,11 @@ import numpy as np
 import yaml
 
 from yt8m_grain.conversion import discovery
-from yt8m_grain.conversion.convert import progress_bar
 from yt8m_grain.conversion.jobs import scan
 from yt8m_grain.conversion.parser import Parser
+from yt8m_grain.conversion.progress import progress_bar
 from yt8m_grain.conversion.review import common_schema, describe_problems
+from yt8m_grain.conversion.upgrade import upgrade_advice
 from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError
 from yt8m_grain.format import manifest
@@ -52,7 +53,7 @@ class _Tally:
 
 def inspect(paths: Sequence[str]) -> dict[str, Any]:
     """A JSON-able description. Its `problem` says which TFRecords would not convert, and why."""
-    if any(map(_is_converted, files.split_paths(paths))):
+    if any(map(discovery.is_dataset, files.split_paths(paths))):
         return describe_dataset(Dataset(paths))
     found, tally = discovery.find(paths), _Tally()
     with progress_bar("Reading", sum(source.size for source in found)) as bar:
@@ -65,13 +66,8 @@ def inspect(paths: Sequence[str]) -> dict[str, Any]:
     return facts | _describe(tally, schema, "DESTINATION")
 
 
-def _is_converted(path: str) -> bool:
-    names = files.listing(path)
-    return manifest.WORK in names or any(map(manifest.OUR_FILES.fullmatch, names))
-
-
 def describe_dataset(dataset: Dataset) -> dict[str, Any]:
-    index = dataset.storage.index
+    index = dataset.index
     tally = _Tally(
         videos=len(dataset),
         unlabelled=int(np.count_nonzero(index.labels().counts() == 0)),
@@ -80,7 +76,13 @@ def describe_dataset(dataset: Dataset) -> dict[str, Any]:
         labels=_counter(index.labels().values),
         lengths={name: _counter(counts) for name, counts in dataset.frame_counts.items()},
     )
-    facts = {"format": manifest.FORMAT, "num_files": len(dataset.shard_paths), "problem": None}
+    facts: dict[str, Any] = {
+        "format": manifest.FORMAT,
+        "num_files": len(dataset.shard_paths),
+        "problem": None,
+    }
+    facts["version"] = min(stored.version for stored in dataset.manifests)
+    facts["advice"] = upgrade_advice(dataset)
     return facts | {"skipped": dataset.skipped} | _describe(tally, dataset.schema, dataset.path)
 
 
@@ -157,6 +159,7 @@ def as_text(facts: dict[str, Any]) -> str:
     commonest = ", ".join("{label} ({count})".format(**e) for e in facts["commonest_labels"])
     lines.append(f"Commonest labels: {commonest or 'none'}")
     lines += ["Left out: {name}, {problem}".format(**entry) for entry in facts["skipped"]]
+    lines += facts.get("advice", [])
     after = " after `yt8m-grain convert SOURCES DESTINATION`" if raw else ""
     config = yaml.safe_dump(
         facts["config"], sort_keys=False, default_flow_style=None, allow_unicode=True

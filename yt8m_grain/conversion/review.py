@@ -92,6 +92,6 @@ def warn_of(dataset: Dataset, sources: Sequence[Source], accept: Collection[str]
             warn(f"{source.path} has zero bytes. Was it downloaded?")
     for message in missing_shards(sources, dataset.schema):
         warn(message)
-    consistency.check(dataset.storage, accept)
+    consistency.check(dataset, accept)
     remedy = "If it has class indices, pass --label-field. Otherwise give them with --labels TABLE."
     labels.check_unused(dataset.schema, bool(dataset.schema.label_field), accept, remedy)

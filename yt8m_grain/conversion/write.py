@@ -104,7 +104,7 @@ def write(
     if packer.clipped:
         warn(f"Clipped {packer.clipped} values to quantize's range.")
     reading.report()
-    has_labels = bool(len(dataset.storage.index.labels().values))
+    has_labels = bool(len(dataset.index.labels().values))
     labels.check_unused(schema, has_labels, accept, "Give class indices under `labels`.")
     return dataset
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yt8m_grain.dataset.storage import Storage
+from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError, if_meant, warn
 from yt8m_grain.format.schema import Schema
 
@@ -49,28 +49,28 @@ def check_releases(origins: Sequence[Origin], schema: Schema) -> str | None:
     return message
 
 
-def has_ids_of_both_releases(storage: Storage) -> bool:
+def has_ids_of_both_releases(dataset: Dataset) -> bool:
     """For a dataset whose manifest does not say under which key each source kept its ids."""
-    if not RELEASE_FEATURES & storage.schema.fields.keys():
+    if not RELEASE_FEATURES & dataset.schema.fields.keys():
         return False
-    lengths = storage.index.id_lengths()
+    lengths = dataset.index.id_lengths()
     old, new = np.count_nonzero(lengths == 11), np.count_nonzero(lengths == 4)
     return bool(old and new and old + new == len(lengths))
 
 
-def check(storage: Storage, accept: Collection[str]) -> None:
+def check(dataset: Dataset, accept: Collection[str]) -> None:
     """Warns of, or refuses, what `accept` and the conversion did not accept."""
-    if len(storage.manifests) == 1:
-        accept = {*accept, *storage.manifests[0].origin.get("accepted", ())}
-    if len(origins := list(_origins(storage))) < 2:
+    if len(dataset.manifests) == 1:
+        accept = {*accept, *dataset.manifests[0].origin.get("accepted", ())}
+    if len(origins := list(_origins(dataset))) < 2:
         return
     if "mixed_releases" not in accept:
-        if message := check_releases(origins, storage.schema):
+        if message := check_releases(origins, dataset.schema):
             warn(message, "mixed_releases")
         elif max(o.largest_label for o in origins) >= _CLASSES_OF_2018 and has_ids_of_both_releases(
-            storage
+            dataset
         ):
-            warn(f"{storage.path} has ids of two lengths. {BOTH_RELEASES}", "mixed_releases")
+            warn(f"{dataset.path} has ids of two lengths. {BOTH_RELEASES}", "mixed_releases")
     bare = [
         origin
         for origin in origins
@@ -79,16 +79,16 @@ def check(storage: Storage, accept: Collection[str]) -> None:
     ]
     if "unlabelled" not in accept and bare and any(o.largest_label >= 0 for o in origins):
         warn(
-            f"{sum(o.videos for o in bare)} of the {len(storage.index)} videos come from "
+            f"{sum(o.videos for o in bare)} of the {len(dataset.index)} videos come from "
             f"sources with no labels, such as {bare[0].name}. Like a test split's, they would "
             "count as negatives of every class. Keep labelled and unlabelled data apart.",
             "unlabelled",
         )
     if "duplicates" not in accept:
-        _check_duplicates(storage, origins)
+        _check_duplicates(dataset, origins)
 
 
-def _check_duplicates(storage: Storage, origins: list[Origin]) -> None:
+def _check_duplicates(dataset: Dataset, origins: list[Origin]) -> None:
     seen: dict[object, Origin] = {}
     copies = []
     for origin in origins:
@@ -97,22 +97,22 @@ def _check_duplicates(storage: Storage, origins: list[Origin]) -> None:
     count, example = sum(min(a.videos, b.videos) for a, b in copies), ""
     if copies:
         example = f", as {copies[0][0].name} repeats {copies[0][1].name}"
-    if len(storage.manifests) > 1:
-        digests = np.sort(storage.index.digests("video"))
+    if len(dataset.manifests) > 1:
+        digests = np.sort(dataset.index.digests("video"))
         count = max(count, int(np.count_nonzero(digests[1:] == digests[:-1])))
     # A release has a few videos twice.
-    if copies or count * 100 > len(storage.index):
+    if copies or count * 100 > len(dataset.index):
         warn(
-            f"{count} of the {len(storage.index)} videos of {storage.path} are "
+            f"{count} of the {len(dataset.index)} videos of {dataset.path} are "
             f"duplicates{example}. Leave the copies out. To see some data more often, set "
             "input_weights.",
             "duplicates",
         )
 
 
-def _origins(storage: Storage) -> Iterator[Origin]:
-    labels, digests, first = storage.index.labels(), storage.index.digests("video"), 0
-    for folder, stored in zip(storage.folders, storage.manifests):
+def _origins(dataset: Dataset) -> Iterator[Origin]:
+    labels, digests, first = dataset.index.labels(), dataset.index.digests("video"), 0
+    for folder, stored in zip(dataset.folders, dataset.manifests):
         whole = {"name": "", "records": stored.index.records}
         for source in stored.origin["sources"] or [whole]:
             if count := source["records"]:
@@ -120,7 +120,7 @@ def _origins(storage: Storage) -> Iterator[Origin]:
                 values = labels.values[start : labels.ends[first + count - 1]]
                 yield Origin(
                     source["name"]
-                    if len(storage.folders) == 1
+                    if len(dataset.folders) == 1
                     else f"{source['name']} of {folder}".removeprefix(" of "),
                     source.get("id_field", stored.schema.id_field),
                     int(values.max()) if len(values) else -1,

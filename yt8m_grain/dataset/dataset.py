@@ -4,22 +4,39 @@ import functools
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, SupportsIndex
+from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
-from jaxtyping import Int64, Shaped
+import xxhash
+from jaxtyping import Int32, Int64, Shaped
 
-from yt8m_grain.dataset.storage import Storage
+from yt8m_grain.dataset.opening import open_folder
 from yt8m_grain.errors import DataError
 from yt8m_grain.format import index
+from yt8m_grain.format.index import Index, Numbers, Ragged, Table
+from yt8m_grain.format.manifest import Shard
 from yt8m_grain.format.record import Codes, decode_record
+from yt8m_grain.format.schema import Schema
+from yt8m_grain.reading.cache import Cache
+from yt8m_grain.reading.reader import RecordReader
+from yt8m_grain.reading.shards import Shards
+from yt8m_grain.reading.source import ReadPlan
+from yt8m_grain.runtime import machine
 from yt8m_grain.stores import files
+
+
+class Extra(NamedTuple):
+    """Another dataset, joined by id."""
+
+    dataset: "Dataset"
+    places: Int32[np.ndarray, " videos"]  # The number that each of our videos has in it.
 
 
 class Dataset:
     """A converted dataset, or several read as one, and a Grain random-access source.
 
     Only `dataset[i]` and `by_id` read a record. Everything else comes from the index.
+    docs/api.md lists the members that are public. The others serve the rest of this package.
 
     Args:
         path: The folder of a converted dataset, local or `gs://`, or a list of such folders.
@@ -29,7 +46,7 @@ class Dataset:
     Attributes:
         path: The folders, separated by commas.
         schema: The stored fields. `schema.fields[name]` has a `source`, a `dtype` and a `width`.
-        storage: Private: the files behind the dataset.
+        fingerprint: A hash of the records in order, whatever their path, shards and format.
 
     Example:
         >>> dataset = yt.Dataset("data/train")
@@ -43,71 +60,113 @@ class Dataset:
         cache_dir: files.PathLike | None = None,
         cache_bytes: int | None = None,
     ) -> None:
+        self._readers: dict[Table, RecordReader] = {}
         if isinstance(path, Dataset):
-            self.storage: Storage = path.storage.with_cache(cache_dir, cache_bytes)
-        else:
-            self.storage = Storage(folders(path), cache_dir, cache_bytes)
-        self.path, self.schema = self.storage.path, self.storage.schema
+            self._share(path, cache_dir, cache_bytes)
+            return
+        self.folders = folders(path)
+        if not self.folders:
+            raise DataError("No dataset was given. Name the folder of a converted dataset.")
+        self.path = ",".join(self.folders)
+        self._set_cache(cache_dir, cache_bytes)
+        opened = [open_folder(folder, self._cache_of(folder)) for folder in self.folders]
+        self.manifests = [stored for stored, _ in opened]
+        self.schema = self._merge_schemas()
+        parts = [columns for _, columns in opened]
+        self.index = Index(parts[0] if len(parts) == 1 else index.concatenate(parts))
+        self.fingerprint = xxhash.xxh3_128_hexdigest(self.index.digests("video").data)
+        self.extras: Mapping[str, Extra] = {}  # The fields that come from joined datasets.
+
+    def _share(
+        self, other: "Dataset", cache_dir: files.PathLike | None, cache_bytes: int | None
+    ) -> None:
+        """Takes the data of `other`, with readers of its own. A setting that is None stays."""
+        vars(self).update(vars(other), _readers={})
+        cache_dir = cache_dir or other._cache_dir
+        cache_bytes = other._cache_bytes if cache_bytes is None else cache_bytes
+        if (cache_dir, cache_bytes) != (other._cache_dir, other._cache_bytes):
+            self._set_cache(cache_dir, cache_bytes)
+
+    def _set_cache(self, cache_dir: files.PathLike | None, cache_bytes: int | None) -> None:
+        self._cache_dir, self._cache_bytes = cache_dir, cache_bytes
+        is_wanted = cache_bytes != 0 and (cache_dir or any(map(files.is_remote, self.folders)))
+        self.cache = Cache(cache_dir, cache_bytes) if is_wanted else None
+
+    def _cache_of(self, folder: str) -> Cache | None:
+        return self.cache if self._cache_dir or files.is_remote(folder) else None
+
+    def _merge_schemas(self) -> Schema:
+        schema = self.manifests[0].schema
+        for folder, stored in zip(self.folders, self.manifests):
+            try:
+                schema = schema.merge(stored.schema)
+            except DataError as error:
+                raise DataError(
+                    f"{folder} cannot be read as one with {self.folders[0]}: {error}. "
+                    "Load them separately."
+                ) from None
+        return schema
 
     @property
     def shard_paths(self) -> list[str]:
         """The ArrayRecord files that hold one record per video, in order."""
-        return [shard.path for shard in self.storage.shards("video")]
+        return [shard.path for shard in self.shards("video")]
 
     @property
     def num_segments(self) -> int:
         """The count of rated segments: distinct starts, over all videos."""
-        return len(self.storage.index.segments.values)
+        return len(self.index.segments.values)
 
     @property
     def skipped(self) -> list[dict[str, Any]]:
         """The `name` and `problem` of each source or example that `skip_bad` left out."""
-        return [entry for stored in self.storage.manifests for entry in stored.origin["skipped"]]
+        return [entry for stored in self.manifests for entry in stored.origin["skipped"]]
 
     @functools.cached_property
     def ids(self) -> Shaped[np.ndarray, " videos"]:
         """Every video's id, as an object array of bytes."""
-        return self.storage.index.ids(np.arange(len(self)))
+        return self.index.ids(np.arange(len(self)))
 
     @property
     def frame_counts(self) -> dict[str, Int64[np.ndarray, " videos"]]:
         """For each field that has frames, how many every video has."""
         return {
-            name: self.storage.index.frame_counts(name, slice(None))
+            name: self.index.frame_counts(name, slice(None))
             for name, field in self.schema.fields.items()
             if field.source == "feature"
         }
 
     def labels(self, video: SupportsIndex) -> Int64[np.ndarray, " labels"]:
         """The labels of the video with this number, in their stored order."""
-        labels = self.storage.index.labels()
+        labels = self.index.labels()
         (start,), (count,) = labels.spans(np.array([self._number(video)]))
         return labels.values[start : start + count].astype(np.int64)
 
     def videos_with(self, classes: int | Sequence[int]) -> Int64[np.ndarray, " found"]:
         """The numbers of the videos that have this label, or one of these labels, in order."""
-        if (wanted := np.ravel(classes)).dtype.kind not in "iu" and len(wanted):
+        wanted = np.ravel(classes)
+        if wanted.dtype.kind not in "iu" and len(wanted):
             raise DataError(
                 f"classes is {classes!r}. Give indices, such as Vocabulary.indices does."
             )
-        return self.storage.index.labels().owners_of(wanted.tolist())
+        return self.index.labels().owners_of(wanted.tolist())
 
     def by_id(self, id: str | bytes) -> dict[str, Any]:
         """The first video with this id, as `dataset[i]` gives it. Raises `KeyError` if there is
         none.
         """
         key = id.encode() if isinstance(id, str) else bytes(id)
-        matches = np.flatnonzero(self.storage.index.id_hashes == index.hash_ids([key]))
+        matches = np.flatnonzero(self.index.id_hashes == index.hash_ids([key]))
         if not len(matches):
             raise KeyError(f"{self.path} has no video with the id {id!r}.")
         return self[matches[0]]
 
     def __len__(self) -> int:
-        return len(self.storage.index)
+        return len(self.index)
 
     def __getitem__(self, video: SupportsIndex) -> dict[str, Any]:
         """The `id`, the `labels` and each named array as stored. Frames are `[frames, width]`."""
-        values = decode_record(self.storage.readers["video"].record(self._number(video)).data)
+        values = decode_record(self.reader("video").record(self._number(video)).data)
         for name, field in self.schema.fields.items():
             if field.is_feature and isinstance(values[name], list):
                 # This video's frames were absent, or happened to look like text.
@@ -120,17 +179,92 @@ class Dataset:
     def _number(self, video: SupportsIndex) -> int:
         return range(len(self))[operator.index(video)]
 
+    def label_lists(self, label_field: str | None = None) -> Ragged:
+        """Every video's labels, as the sources kept them under this key."""
+        if label_field is None or label_field == self.schema.label_field:
+            return self.index.labels()
+        if self.index.has_labels(label_field):
+            return self.index.labels(label_field)
+        if self.schema.label_field is None and label_field not in self.schema.fields:
+            return self.index.labels()  # A test split, loaded with its training split's config.
+        raise DataError(
+            f"label_field is {label_field!r}, but the labels of {self.path} were found under "
+            f"{self.schema.label_field!r}. Leave label_field out, or convert again with "
+            f"--label-field {label_field}."
+        )
+
+    def home(self, name: str) -> "Dataset":
+        """The dataset that holds this field: this one, or one that was joined to it."""
+        return self.extras[name].dataset if name in self.extras else self
+
+    def in_home(self, name: str, videos: Numbers) -> Numbers:
+        """These videos' numbers in the home of this field. Video -1 stays -1."""
+        if name not in self.extras:
+            return videos
+        return np.where(videos < 0, -1, self.extras[name].places[videos]).astype(np.int64)
+
+    def count_frames(self, name: str, videos: Numbers | None = None) -> np.ndarray:
+        """The frames of these videos, or of all of them, in the narrowest type that fits."""
+        counts = self.home(name).index.column("video", f"count/{name}")
+        if videos is None and name not in self.extras:
+            return counts
+        return counts[self.in_home(name, np.arange(len(self)) if videos is None else videos)]
+
+    def shards(self, table: Table) -> list[Shard]:
+        """The files of one table, in order."""
+        shards = []
+        for folder, stored in zip(self.folders, self.manifests):
+            cache = self._cache_of(folder)
+            kept = cache.claim(stored.index.hash, folder) if cache else ""
+            shards += [Shard(folder, file, kept) for file in stored.shards[table]]
+        return shards
+
+    def reader(self, table: Table) -> RecordReader:
+        """The reader of one table. Unless it was given a plan, it expects to read everything."""
+        if table not in self._readers:
+            size = sum(shard.file.size for shard in self.shards(table))
+            plan = ReadPlan(machine.fits_in_memory(size))
+            self._readers.setdefault(table, self._make_reader(table, plan))
+        return self._readers[table]
+
+    def _make_reader(self, table: Table, plan: ReadPlan) -> RecordReader:
+        source = Shards(self.shards(table), self.index, table, self.cache, plan)
+        return RecordReader(self.index, table, source)
+
+    def with_extras(self, extras: Mapping[str, Extra]) -> "Dataset":
+        """A copy that also has these fields of other datasets."""
+        joined = Dataset(self)
+        joined.extras = {**self.extras, **extras}
+        return joined
+
+    def with_plan(self, name: str, table: Table, plan: ReadPlan) -> "Dataset":
+        """A copy in which the home of this field reads one table by this plan."""
+        home = self.home(name)
+        planned = Dataset(home)
+        planned._readers[table] = planned._make_reader(table, plan)
+        if home is self:
+            return planned
+        joined = self.with_extras(
+            {
+                field: extra._replace(dataset=planned)
+                for field, extra in self.extras.items()
+                if extra.dataset is home
+            }
+        )
+        joined._readers = self._readers
+        return joined
+
     def __repr__(self) -> str:
         return f"Dataset({self.path!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Lets Grain's own worker processes open the dataset again.
-        return Dataset, (self.storage.folders, self.storage.cache_dir, self.storage.cache_bytes)
+        return Dataset, (self.folders, self._cache_dir, self._cache_bytes)
 
 
 def folders(paths: files.PathLike | Dataset | Iterable[files.PathLike | Dataset]) -> list[str]:
     if isinstance(paths, str | bytes | os.PathLike | Mapping):
         return files.split_paths(paths)
     if isinstance(paths, Dataset):
-        return paths.storage.folders
+        return paths.folders
     return [folder for path in paths for folder in folders(path)]

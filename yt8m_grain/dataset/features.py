@@ -49,7 +49,7 @@ def choose_features(
 
 
 def _feature(dataset: Dataset, name: str, asked: str | None) -> Feature:
-    home, extras = dataset.storage.home(name), list(dataset.storage.extras)
+    home, extras = dataset.home(name), list(dataset.extras)
     field = home.schema.fields.get(name)
     if field is None or not home.index.has_field("video", name):
         hint, more = nearest(name, [*home.schema.fields, *extras]), f", and extra_inputs {extras}"

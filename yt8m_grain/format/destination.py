@@ -51,9 +51,20 @@ class Destination:
         for number, part in enumerate(parts):
             for table, shard in part.shards.items():
                 shards[table].append(self._renumber(table, shard, number))
+        columns = index.concatenate([part.columns for part in parts])
+        self.commit_files(shards, columns, schema, origin)
+
+    def commit_files(
+        self,
+        shards: dict[str, list[StoredFile]],
+        columns: index.Columns,
+        schema: Schema,
+        origin: dict[str, Any],
+    ) -> None:
+        """Writes the index of shards that are in place, and then the manifest."""
         with files.draft(self.work) as local:
             with open(local, "wb") as file:
-                index.save(index.concatenate([part.columns for part in parts]), file)
+                index.save(columns, file)
             digest = files.digest(local)
             videos = sum(shard.records for shard in shards["video"])
             stored = StoredFile(f"index-{digest[:12]}.bin", os.path.getsize(local), digest, videos)

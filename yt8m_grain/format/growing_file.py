@@ -13,7 +13,7 @@ from yt8m_grain.format import riegeli
 _SETTLE_BYTES = 2**22
 
 
-class RecordFile:
+class GrowingFile:
     """Fails with `OSError`. `size` and `digest` are those of the whole file once it is closed."""
 
     def __init__(self, path: str) -> None:

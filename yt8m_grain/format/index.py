@@ -116,7 +116,7 @@ class Index:
     """
 
     def __init__(self, columns: Columns) -> None:
-        self._columns = columns
+        self.columns = columns
         self.id_hashes: UInt64[np.ndarray, " videos"] = columns["video/id_hash"]
         self.segments, self.ratings = self._list("segments"), self._list("ratings", "segment")
         self.scores = columns["values/scores"]
@@ -125,17 +125,17 @@ class Index:
         return len(self.id_hashes)
 
     def _list(self, name: str, table: Table = "video") -> Ragged:
-        return Ragged(self._columns[f"{table}/ends/{name}"], self._columns[f"values/{name}"])
+        return Ragged(self.columns[f"{table}/ends/{name}"], self.columns[f"values/{name}"])
 
     def _take(self, column: str, numbers: Numbers | slice) -> Numbers:
-        return self._columns[column][numbers].astype(np.int64)
+        return self.columns[column][numbers].astype(np.int64)
 
     def labels(self, field: str | None = None) -> Ragged:
         """Each video's labels, or the other list that the sources kept under `field`."""
         return self._list("labels" if field is None else f"labels/{field}")
 
     def has_labels(self, field: str) -> bool:
-        return f"values/labels/{field}" in self._columns
+        return f"values/labels/{field}" in self.columns
 
     def ids(self, videos: Numbers) -> Shaped[np.ndarray, " R"]:
         """An object array of bytes. Video -1 has the empty id."""
@@ -165,26 +165,26 @@ class Index:
                 places[videos] = np.where(listed[at] == wanted, found[at], ABSENT)
         return places
 
+    def column(self, table: Table, name: str) -> np.ndarray:
+        """A column in its stored type. One that is not stored, as in version 1, is all zero."""
+        stored = self.columns.get(f"{table}/{name}")
+        if stored is None:
+            return np.broadcast_to(np.uint8(0), len(self.digests(table)))
+        return stored
+
     def records(self, table: Table, numbers: Numbers | slice) -> tuple[Numbers, Numbers]:
-        """Each record's offset in its shard, and its size."""
-        return self._take(f"{table}/offset", numbers), self._take(f"{table}/size", numbers)
+        """Each record's offset in its shard, and its size with its checks."""
+        sizes = self._take(f"{table}/size", numbers) + self.column(table, "check_bytes")[numbers]
+        return self._take(f"{table}/offset", numbers), sizes
 
     def digests(self, table: Table) -> UInt64[np.ndarray, " records"]:
-        return self._columns[f"{table}/digest"]
+        return self.columns[f"{table}/digest"]
 
     def has_field(self, table: Table, name: str) -> bool:
-        return f"{table}/start/{name}" in self._columns
-
-    def field(self, table: Table, name: str, numbers: Numbers) -> tuple[Numbers, Numbers]:
-        """Where a field starts in each record, and its count of frames or, for a string, bytes."""
-        starts, counts = f"{table}/start/{name}", f"{table}/count/{name}"
-        return self._take(starts, numbers), self._take(counts, numbers)
+        return f"{table}/start/{name}" in self.columns
 
     def frame_counts(self, name: str, videos: Numbers | slice) -> Numbers:
         return self._take(f"video/count/{name}", videos)
-
-    def narrow_frame_counts(self, name: str) -> np.ndarray:
-        return self._columns[f"video/count/{name}"]
 
     def id_lengths(self) -> np.ndarray:
         return self._list("id").counts()
@@ -193,7 +193,7 @@ class Index:
         self, name: str, videos: Numbers
     ) -> tuple[Float64[np.ndarray, " R"], Float64[np.ndarray, " R"]]:
         """Each video's `low` and `step`, for a feature quantized between its own extremes."""
-        lows, steps = (self._columns[f"video/{part}/{name}"][videos] for part in ("low", "step"))
+        lows, steps = (self.columns[f"video/{part}/{name}"][videos] for part in ("low", "step"))
         return lows, steps
 
     def find_segments(self, videos: Numbers, low: Numbers, high: Numbers) -> Numbers:

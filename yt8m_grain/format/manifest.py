@@ -14,7 +14,7 @@ from yt8m_grain.stores import files
 NAME = "manifest.json"
 WORK = "_yt8m-grain-work"
 FORMAT = "yt8m-grain"
-VERSION = 1
+VERSION = 2
 # Segment records do not end in .array_record, so that a glob for that finds videos alone.
 OUR_FILES = re.compile(
     r"videos-\d{5,}-[0-9a-f]{12}\.array_record"
@@ -66,6 +66,7 @@ class Manifest:
     shards: dict[str, list[StoredFile]]  # By table: "video" and "segment".
     # How it was made: the options, each source, and what was skipped.
     origin: dict[str, Any]
+    version: int = VERSION
 
     def stored_files(self) -> list[StoredFile]:
         return [self.index, *self.shards["video"], *self.shards["segment"]]
@@ -73,7 +74,7 @@ class Manifest:
     def to_bytes(self) -> bytes:
         body = {
             "format": FORMAT,
-            "version": VERSION,
+            "version": self.version,
             "num_videos": sum(shard.records for shard in self.shards["video"]),
             "num_segments": sum(shard.records for shard in self.shards["segment"]),
             "schema": self.schema.to_json(),
@@ -126,7 +127,7 @@ def parse(data: bytes, path: str) -> Manifest:
         table: [StoredFile(**shard) for shard in shards] for table, shards in body["shards"].items()
     }
     schema = Schema.from_json(body["schema"])
-    manifest = Manifest(schema, StoredFile(**body["index"]), shards, body["origin"])
+    manifest = Manifest(schema, StoredFile(**body["index"]), shards, body["origin"], version)
     if not all(OUR_FILES.fullmatch(file.name) for file in manifest.stored_files()):
         raise damaged
     return manifest

@@ -1,19 +1,21 @@
-"""Works out which pieces this host should cache, from the rows that its devices will hold."""
+"""Works out what this host will read, and so what it maps and caches."""
 
 import os
 import sys
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 from tqdm import tqdm
 
-from yt8m_grain.dataset.storage import Storage
+from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import warn
 from yt8m_grain.format.index import Table
 from yt8m_grain.loading.stages import Stages
 from yt8m_grain.loading.stream import Positions
 from yt8m_grain.reading.cache import Cache
+from yt8m_grain.reading.pieces import Pieces
+from yt8m_grain.reading.source import ReadPlan
 from yt8m_grain.runtime import machine
 
 # One request for each record this small is too slow, and more than a bucket allows.
@@ -24,32 +26,53 @@ _NEARLY_ALL = 0.85
 _announced: set[str] = set()
 
 PerVideo = Float[np.ndarray, " videos"]
+PerRecord = Float[np.ndarray, " records"]
 
 
-def plan_caches(stages: Stages, positions: Positions, ways: int) -> Callable[[], bool]:
-    """Marks the pieces that are worth fetching whole, and says what the cache will hold.
+def plan_reads(stages: Stages, positions: Positions, ways: int) -> Dataset:
+    """Gives the dataset readers that know this host's part, and says what the cache will hold.
 
     Args:
-        stages: The stages, whose readers serve this `load` alone.
+        stages: The stages that will read.
         positions: This host's share of the stream.
         ways: The count of devices that split the batch.
-
-    Returns:
-        A function that tells whether some rows still have to come by request.
     """
-    storage, shuffle, read = stages.dataset.storage, stages.config.is_shuffled, []
-    for name, table in stages.tables():
-        home = storage.home(name)
-        read.append(shards := home.readers[table].shards)
-        if home.cache and shards.is_fetched.any():
-            before = _rows_before(stages)
-            videos = storage.in_home(name, stages.rows.videos_at(np.arange(len(before) - 1)))
-            rows, here = (
-                np.bincount(videos, np.diff(counts), len(home.index))
-                for counts in (before, _rows_here(before, positions, shuffle))
-            )
-            _plan(home, home.cache, table, rows, here, positions, shuffle, ways)
-    return lambda: any(shards.must_wait() for shards in read)
+    dataset, tables = stages.dataset, list(stages.tables())
+    stored = [shard for name, table in tables for shard in dataset.home(name).shards(table)]
+    all_fits = machine.fits_in_memory(sum(shard.file.size for shard in stored))
+    if all_fits and not any(shard.cache_folder for shard in stored):
+        plans = [ReadPlan(True)] * len(tables)
+    else:
+        parts = [_Part.of(stages, name, table, positions) for name, table in tables]
+        fits = all_fits or machine.fits_in_memory(sum(part.bytes_here for part in parts))
+        plans = [_plan(part, fits, positions, stages.config.is_shuffled, ways) for part in parts]
+    for (name, table), plan in zip(tables, plans):
+        dataset = dataset.with_plan(name, table, plan)
+    return dataset
+
+
+class _Part(NamedTuple):
+    """How likely each record of a table is to be read in an epoch, by any host and by this one."""
+
+    dataset: Dataset
+    table: Table
+    by_all: PerRecord
+    by_this: PerRecord
+
+    @classmethod
+    def of(cls, stages: Stages, name: str, table: Table, positions: Positions) -> "_Part":
+        home, before = stages.dataset.home(name), _rows_before(stages)
+        videos = stages.dataset.in_home(name, stages.rows.videos_at(np.arange(len(before) - 1)))
+        before_here = _rows_here(before, positions, stages.config.is_shuffled)
+        rows = np.bincount(videos, np.diff(before), len(home))
+        rows_here = np.bincount(videos, np.diff(before_here), len(home))
+        return cls(home, table, _used(home, table, rows), _used(home, table, rows_here))
+
+    @property
+    def bytes_here(self) -> int:
+        """The size of all the records that this host may read."""
+        sizes = self.dataset.index.column(self.table, "size")
+        return int(sizes[self.by_this > 0].sum(dtype=np.int64))
 
 
 def _rows_before(stages: Stages) -> np.ndarray:
@@ -60,46 +83,47 @@ def _rows_before(stages: Stages) -> np.ndarray:
     return np.arange(stages.rows.num_rows + 1) if bounds is None else bounds
 
 
-def _plan(
-    storage: Storage,
-    cache: Cache,
-    table: Table,
-    rows: PerVideo,
-    here: PerVideo,
-    positions: Positions,
-    shuffle: bool,
-    ways: int,
-) -> None:
-    """`rows` are how many each video has in an epoch, and `here` how many of them this host has."""
-    shards = storage.readers[table].shards
-    pieces, limit = shards.fetcher.pieces, cache.limit
-    sizes = pieces.sizes * shards.is_fetched[shards.shard_of(pieces.firsts)]
-    by_all, by_this = (pieces.share(_used(storage, table, counts)) for counts in (rows, here))
+def _plan(part: _Part, fits: bool, positions: Positions, shuffle: bool, ways: int) -> ReadPlan:
+    """Chooses the pieces that are worth fetching whole."""
+    dataset, cache, shards = part.dataset, part.dataset.cache, part.dataset.shards(part.table)
+    is_cached = np.array([bool(shard.cache_folder) for shard in shards], bool)
+    if cache is None or not is_cached.any():
+        return ReadPlan(fits)
+    pieces, limit = Pieces(dataset.index, part.table, shards), cache.limit
+    sizes = pieces.sizes * is_cached[pieces.shards]
+    by_all, by_this = pieces.share(part.by_all), pieces.share(part.by_this)
     needed = int(sizes[by_this > 0].sum())
-    is_small = pieces.sizes.sum() < _SMALL_RECORD_BYTES * len(storage.index.digests(table))
+    is_small = pieces.sizes.sum() < _SMALL_RECORD_BYTES * len(part.by_all)
     worth = by_this >= 0.5
     if not shuffle:
         worth &= by_this >= _NEARLY_ALL * by_all
     elif is_small and needed <= limit:
         worth = by_this > 0
-    shards.fetcher.worth_caching, shards.fetcher.needed = worth, (by_this > 0) & (sizes > 0)
-    shards.fetcher.survey()
-    _announce(cache, min(limit, int(sizes[worth].sum())))
-
+    cached = int(sizes[worth].sum())
+    _announce(cache, min(limit, cached))
     share = positions.count / positions.stream.batch_size
     if shuffle and share < 1 and not positions.stream.groups and needed > limit:
-        part = int(needed * share)
-        if part <= max(limit, _spare_memory(cache)):
-            warn(
-                f"Every host shuffles all {readable(needed)} of {storage.path}, and its cache "
-                f"holds {readable(limit)}. Set shuffle_groups={ways}, so that each host reads and "
-                f"caches only its own {readable(part)}."
-            )
-    elif limit < (part := int(sizes[worth].sum())) <= _spare_memory(cache):
+        _suggest_groups(dataset, cache, needed, int(needed * share), ways)
+    elif cached > limit:
+        _suggest_larger_cache(dataset, cache, cached)
+    return ReadPlan(fits, (by_this > 0) & (sizes > 0), worth)
+
+
+def _suggest_groups(dataset: Dataset, cache: Cache, whole: int, part: int, ways: int) -> None:
+    if part <= max(cache.limit, _spare_memory(cache)):
         warn(
-            f"This host's {readable(part)} of {storage.path} does not fit in its cache of "
-            f"{readable(limit)}, but would fit in memory. Set cache_dir=/dev/shm/yt8m-grain and "
-            f"cache_bytes={int(part * 1.05) + sum(m.index.size for m in storage.manifests)}."
+            f"Every host shuffles all {readable(whole)} of {dataset.path}, and its cache "
+            f"holds {readable(cache.limit)}. Set shuffle_groups={ways}, so that each host reads "
+            f"and caches only its own {readable(part)}."
+        )
+
+
+def _suggest_larger_cache(dataset: Dataset, cache: Cache, part: int) -> None:
+    if part <= _spare_memory(cache):
+        warn(
+            f"This host's {readable(part)} of {dataset.path} does not fit in its cache of "
+            f"{readable(cache.limit)}, but would fit in memory. Set cache_dir=/dev/shm/yt8m-grain "
+            f"and cache_bytes={int(part * 1.05) + sum(m.index.size for m in dataset.manifests)}."
         )
 
 
@@ -118,10 +142,10 @@ def _rows_here(counts: np.ndarray, positions: Positions, shuffle: bool) -> np.nd
     )
 
 
-def _used(storage: Storage, table: Table, rows: PerVideo) -> Float[np.ndarray, " records"]:
+def _used(dataset: Dataset, table: Table, rows: PerVideo) -> PerRecord:
     """About how likely each record is to be read, if each video has this many rows."""
     if table == "segment":
-        counts = storage.index.segments.counts()
+        counts = dataset.index.segments.counts()
         rows = (rows / np.maximum(counts, 1)).repeat(counts)
     return np.minimum(rows, 1)
 

@@ -1,33 +1,43 @@
 """The iterator that owns the position. Threads and prefetched batches never enter its state."""
 
+import collections
 import os
 import sys
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import grain
 
 from yt8m_grain.loading import state as states
+from yt8m_grain.loading.chain import InTeam
 from yt8m_grain.loading.stream import Stream
 from yt8m_grain.reading import cache
-from yt8m_grain.runtime import threads
 from yt8m_grain.transforms.plan import Batch
 
 _CLOSING_SECONDS = 1.0
 
 
+class Prefetch(NamedTuple):
+    """Grain's iterator over the batches from some position on, and the dataset behind it."""
+
+    bundles: grain.DatasetIterator[list[Batch]]
+    maker: InTeam
+    bundled: int  # The batches in each bundle.
+
+
 class _Pipeline(Protocol):
     stream: Stream
     fingerprint: states.Fingerprint
-    must_wait: Callable[[], bool]
+
+    def must_wait(self) -> bool: ...
 
     @property
     def needs_size(self) -> bool: ...
 
     def measure(self, batch: Batch | None = None) -> object: ...
 
-    def prefetching(self, position: int) -> tuple[grain.DatasetIterator[Batch], threads.Team]: ...
+    def prefetching(self, position: int, may_bundle: bool) -> Prefetch: ...
 
 
 class BatchIterator(grain.DatasetIterator[Batch]):
@@ -37,8 +47,11 @@ class BatchIterator(grain.DatasetIterator[Batch]):
         self._pipeline, self._position = pipeline, 0
         self._lock, self._process = threading.Lock(), os.getpid()
         self._measures, self._waits = pipeline.needs_size, pipeline.must_wait()
-        batches, self._team = pipeline.prefetching(0)
-        super().__init__(batches)
+        self._is_closed, self._may_bundle = False, True
+        self._ready: collections.deque[Batch] = collections.deque()
+        self._prefetch = pipeline.prefetching(0, self._may_bundle)
+        # Grain's options and statistics reach this first chain, and not those that replace it.
+        super().__init__(self._prefetch.bundles)
 
     def __next__(self) -> Batch:
         self._check_usable()
@@ -47,21 +60,29 @@ class BatchIterator(grain.DatasetIterator[Batch]):
             if not stream.steps(self._position):
                 self._stop(_CLOSING_SECONDS)
                 raise StopIteration
-            self._stats  # noqa: B018 (Grain must set up its statistics before the threads start)
-            try:
-                batch = next(self._parent)
-            except BaseException:
-                self._assert_not_closed()
-                self._restart()  # The position stays, so the next call tries the same rows again.
-                raise
+            batch = self._next_batch()
             self._position = min(self._position + stream.batch_size, stream.length)
             if self._measures:
                 self._pipeline.measure(batch)
             # The many threads that hide a bucket's latency would slow down reading from the cache.
             if self._measures or self._waits != self._pipeline.must_wait():
                 self._restart()
-                self._parent.start_prefetch()
+                self._prefetch.bundles.start_prefetch()
             return batch
+
+    def _next_batch(self) -> Batch:
+        while not self._ready:
+            try:
+                self._ready.extend(next(self._prefetch.bundles))
+            except BaseException as error:
+                self._check_open()
+                # The error may be of a later batch of the bundle, so each is now made by itself.
+                is_uncertain = self._prefetch.bundled > 1 and isinstance(error, Exception)
+                self._may_bundle = self._may_bundle and not is_uncertain
+                self._restart()  # The position stays, so the next call tries the same rows again.
+                if not is_uncertain:
+                    raise
+        return self._ready.popleft()
 
     def start_prefetch(self) -> None:
         """Starts making batches now, and not at the first `next`."""
@@ -71,7 +92,7 @@ class BatchIterator(grain.DatasetIterator[Batch]):
                 self._pipeline.measure()
                 self._restart()
             if self._pipeline.stream.steps(self._position):
-                self._parent.start_prefetch()
+                self._prefetch.bundles.start_prefetch()
 
     def get_state(self) -> dict[str, Any]:
         """A small dict that JSON can hold, the same on every host."""
@@ -86,7 +107,7 @@ class BatchIterator(grain.DatasetIterator[Batch]):
 
     def close(self) -> None:
         """Stops the threads."""
-        self._closed = True
+        self._is_closed = True
         self._stop(_CLOSING_SECONDS)
         cache.flush(_CLOSING_SECONDS / 2)
 
@@ -99,7 +120,11 @@ class BatchIterator(grain.DatasetIterator[Batch]):
 
     def _check_usable(self) -> None:
         self._check_process()
-        self._assert_not_closed()
+        self._check_open()
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise ValueError("This iterator is closed. Make a new one with iter().")
 
     def _check_process(self) -> None:
         if os.getpid() != self._process:
@@ -110,13 +135,11 @@ class BatchIterator(grain.DatasetIterator[Batch]):
 
     def _restart(self) -> None:
         self._stop(0)
+        self._ready.clear()
         self._measures, self._waits = self._pipeline.needs_size, self._pipeline.must_wait()
-        batches, self._team = self._pipeline.prefetching(self._position)
-        batches._ctx, self._parents = self._ctx, (batches,)
-        if self.__dict__.pop("_stats", None):
-            self._stats  # noqa: B018
+        self._prefetch = self._pipeline.prefetching(self._position, self._may_bundle)
 
     def _stop(self, seconds: float) -> None:
-        if os.getpid() == self._process and hasattr(self, "_parents"):
-            self._parent.close()
-            self._team.stop(seconds)
+        if os.getpid() == self._process and hasattr(self, "_prefetch"):
+            self._prefetch.bundles.close()
+            self._prefetch.maker.stop(seconds)

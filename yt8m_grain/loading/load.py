@@ -7,12 +7,14 @@ from jax.sharding import NamedSharding
 
 from yt8m_grain.config.data_config import DataConfig
 from yt8m_grain.errors import DataError
+from yt8m_grain.loading.blocks import steps_per_block
 from yt8m_grain.loading.chain import Chain
-from yt8m_grain.loading.host_part import plan_caches
+from yt8m_grain.loading.host_part import plan_reads
 from yt8m_grain.loading.pipeline import Pipeline
 from yt8m_grain.loading.placement import Placement
 from yt8m_grain.loading.stages import Stages
 from yt8m_grain.loading.stream import Positions, Stream
+from yt8m_grain.runtime import mappings
 from yt8m_grain.selection import choice
 from yt8m_grain.transforms import AddIds, Phase
 from yt8m_grain.transforms.user import GrainTransform, UserTransform
@@ -49,8 +51,10 @@ def load(
     if not isinstance(sharding, NamedSharding | None):
         raise DataError(f"sharding is {sharding!r}. Give a NamedSharding, such as data_parallel().")
     # Imported here and not in a thread, or a child forked during the import would hang on it.
-    for module in ("reading.kernel", "transforms.value_kernel"):
+    for module in ("reading.attempt", "reading.task_kernel", "transforms.value_kernel"):
         importlib.import_module(f"yt8m_grain.{module}")
+    if mappings.are_allowed():
+        importlib.import_module("yt8m_grain.runtime.bus_errors")
     added = [UserTransform(transform, place) for place, transform in enumerate(transforms)]
     stages = Stages(config, choice.open_dataset(config))
 
@@ -61,20 +65,25 @@ def load(
         placement = Placement(sharding, config.global_batch_size, values if on_device else [])
     stream = Stream.of(config, stages.rows.num_rows, stages.groups)
     positions = Positions(stream, placement.rows if placement else None)
+    planned = plan_reads(stages, positions, placement.ways if placement else 1)
+    planning = [
+        *stages.identify(),  # Positions become videos, segments or windows.
+        *stages.plan(),  # Frame numbers and sparse labels come from the index.
+    ]
     chain = Chain(
         positions,
-        [
-            *stages.identify(),  # Positions become videos, segments or windows.
-            *stages.plan(),  # Frame numbers, sparse labels and joins come from the index.
+        planning,
+        steps_per_block(positions.count, stages.length, planning),
+        stages=[
+            *stages.joins(),
             *(t for t in added if t.phase is Phase.PLAN),
-            *stages.read(),
+            *stages.read(planned),
             *([] if on_device else values),
         ],
-        identify=[*stages.identify(), AddIds(stages.dataset)],
         placement=placement,
+        identify=[*stages.identify(), AddIds(stages.dataset)],
     )
-    must_wait = plan_caches(stages, positions, placement.ways if placement else 1)
-    return Pipeline(stages, chain, must_wait, has_user_transforms=bool(added))
+    return Pipeline(stages, chain, planned, has_user_transforms=bool(added))
 
 
 def _computes_on_device(

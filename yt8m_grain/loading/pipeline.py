@@ -8,10 +8,11 @@ import grain
 import jax
 import numpy as np
 
+from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError
 from yt8m_grain.loading import state
 from yt8m_grain.loading.chain import Chain, InTeam
-from yt8m_grain.loading.iterator import BatchIterator
+from yt8m_grain.loading.iterator import BatchIterator, Prefetch
 from yt8m_grain.loading.placement import NO_PROCESSES
 from yt8m_grain.loading.stages import Stage, Stages
 from yt8m_grain.runtime import machine, threads
@@ -24,6 +25,8 @@ _MAX_THREADS = 16
 _READY = 2
 _USUAL_PREFETCH_BYTES = 2**30
 _ROWS_AHEAD = 1024
+# Small batches are made several at a time, up to this size and this count.
+_BUNDLE_BYTES, _MOST_BUNDLED = 48 * 2**20, 16
 
 
 class Pipeline(grain.IterDataset[Batch]):
@@ -35,7 +38,7 @@ class Pipeline(grain.IterDataset[Batch]):
     """
 
     def __init__(
-        self, stages: Stages, chain: Chain, must_wait: Callable[[], bool], has_user_transforms: bool
+        self, stages: Stages, chain: Chain, planned: Dataset, has_user_transforms: bool
     ) -> None:
         super().__init__()
         self._config, self._chain = stages.config, chain
@@ -45,11 +48,19 @@ class Pipeline(grain.IterDataset[Batch]):
         self.classes = (
             np.array(stages.classes) if stages.classes else np.arange(self._config.num_classes)
         )
-        self._has_user_transforms, self.must_wait = has_user_transforms, must_wait
+        self._has_user_transforms, self.dataset = has_user_transforms, planned
+        # A user's transform sees one batch at a time, and joins and strings can have any size.
+        has_strings = any(feature.is_string for feature in self.features)
+        self._is_predictable = not (has_user_transforms or has_strings or self._config.joins)
+        self._readers = [planned.home(name).reader(table) for name, table in stages.tables()]
         self._spec: dict[str, jax.ShapeDtypeStruct] | None = None
 
     def __iter__(self) -> BatchIterator:
         return BatchIterator(self)
+
+    def must_wait(self) -> bool:
+        """Whether some of this host's rows still have to come by request."""
+        return any(reader.shards.must_wait() for reader in self._readers)
 
     def wrap_stages(self, wrap: Callable[[Stage], Stage]) -> None:
         """Has later iterators run `wrap(stage)` in place of each stage."""
@@ -68,23 +79,26 @@ class Pipeline(grain.IterDataset[Batch]):
             **{f"the join {join.key!r}": join.content_hash() for join in joins},
         }
 
-    def prefetching(self, position: int) -> tuple[grain.DatasetIterator[Batch], threads.Team]:
-        """Grain's iterator over the batches from `position` on, and the team that makes them."""
+    def prefetching(self, position: int, may_bundle: bool) -> Prefetch:
+        """Grain's iterator over the batches from `position` on, and what makes them."""
         cores = self._config.num_workers or machine.usable_cores()
-        depth, team = min(cores, _MAX_THREADS) + _READY, threads.Team(cores)
-        count = min(cores, _MAX_THREADS)
+        count, bundled = min(cores, _MAX_THREADS), 1
+        depth = count + _READY
         if self.must_wait():  # These threads mostly wait, so that later steps' requests are sent.
             rows = self._chain.positions.count
             count = depth = min(max(_ROWS_AHEAD // rows, depth, 8 if rows < 512 else 16), 64)
+        elif may_bundle and self._is_predictable and self._config.prefetch_bytes is None:
+            bundled = min(max(_BUNDLE_BYTES // self._expected_bytes, 1), _MOST_BUNDLED)
         if self._config.prefetch_bytes is None:
-            depth = min(depth, max(1, _USUAL_PREFETCH_BYTES // self._expected_bytes))
+            depth = min(depth, max(1, _USUAL_PREFETCH_BYTES // (bundled * self._expected_bytes)))
+        elif self.needs_size:
+            depth = 0
         else:
-            depth = (
-                0 if self.needs_size else min(depth, self._config.prefetch_bytes // self._bytes())
-            )
-        batches = InTeam(self._chain.over(self.stream.steps(position)), team, depth)
+            depth = min(depth, self._config.prefetch_bytes // self._bytes())
+        bundles = self._chain.over(self.stream.steps(position), bundled)
+        maker = InTeam(bundles, threads.Team(cores), depth)
         options = grain.ReadOptions(min(count, depth), depth)
-        return iter(batches.to_iter_dataset(options)), team
+        return Prefetch(iter(maker.to_iter_dataset(options)), maker, bundled)
 
     @property
     def needs_size(self) -> bool:
@@ -96,7 +110,7 @@ class Pipeline(grain.IterDataset[Batch]):
         if batch is None:
             # A batch of padding reads no record, but a user's transform may not expect it.
             first = 0 if self._has_user_transforms else self.stream.length
-            batch = InTeam(self._chain.over(range(first, first + 1)), threads.Team(1), 0)[0]
+            batch = InTeam(self._chain.over(range(first, first + 1)), threads.Team(1), 0)[0][0]
         self._spec = spec = jax.tree.map(_spec, batch)
         return spec
 
@@ -113,6 +127,8 @@ class Pipeline(grain.IterDataset[Batch]):
 
     @property
     def _element_spec(self) -> Any:
+        # Grain has no public way for a dataset to answer `get_element_spec`. This is the one
+        # private name of Grain's that we use, and the reason for the cap in pyproject.toml.
         return self.element_spec
 
     def mp_prefetch(self, options: Any = None, *arguments: Any, **more: Any) -> Any:

@@ -90,7 +90,7 @@ class Placement(Transform):
         # These transfers are what the user asked for, whatever guard is set against others.
         with jax.transfer_guard("allow"):
             if not self._compute:
-                placed = jax.tree.map(self._place, arrays)
+                placed = {key: self._place(value) for key, value in arrays.items()}
             else:
                 shares = [_rows_of(arrays, rows) for rows in self._local_rows.values()]
                 shares = jax.device_put(shares, self._targets)
@@ -107,13 +107,18 @@ class Placement(Transform):
         if array.dtype.itemsize == 8 and array.size:
             _check_narrowing(f"[{key!r}]", array)
 
-    def _place(self, array: np.ndarray) -> jax.Array:
-        """This takes half as long as `jax.device_put` for each device and then assembling."""
+    def _place(self, array: Any) -> Any:
+        """Makes a global array of this host's rows, or a tree of them.
+
+        `make_array_from_callback` takes half as long as `jax.device_put` for each device.
+        """
+        if not hasattr(array, "shape"):
+            return jax.tree.map(lambda leaf: self._place(np.asarray(leaf)), array)
         shape = (self._batch_size, *array.shape[1:])
         return jax.make_array_from_callback(
             shape,
             self._fitted(shape),
-            lambda at: array[self._parts[at[0].start or 0], *at[1:]],  # type: ignore[arg-type, index]
+            lambda at: array[self._parts[at[0].start or 0], *at[1:]],  # type: ignore[index]
         )
 
     def _assemble(self, *shares: jax.Array) -> jax.Array:

@@ -37,9 +37,9 @@ class Stages:
 
     def __init__(self, config: DataConfig, dataset: Dataset) -> None:
         self.config, self.dataset = config, dataset
-        consistency.check(dataset.storage, config.accept)
+        consistency.check(dataset, config.accept)
         self.choice = choice.choose_videos(config, dataset)
-        extras.join(config, dataset, self.choice.videos)
+        self.dataset = dataset = extras.join(config, dataset, self.choice.videos)
         self.features = choose_features(dataset, config.feature_names, config.feature_dtypes)
         choice.check_feature_settings(config, dataset, self.features)
         class_lists.check_vocabulary(config)
@@ -104,11 +104,11 @@ class Stages:
         return rows
 
     def _check_labels(self) -> None:
-        config, storage = self.config, self.dataset.storage
+        config, dataset = self.config, self.dataset
         if config.segment_labels:
-            choice.check_labels(self.dataset, storage.index.ratings.values, config.num_classes)
+            choice.check_labels(self.dataset, dataset.index.ratings.values, config.num_classes)
         if config.include_video_labels or not config.segment_labels:
-            labels = storage.labels(config.label_field).values
+            labels = dataset.label_lists(config.label_field).values
             choice.check_labels(self.dataset, labels, config.num_classes)
 
     def _check_groups(self, num_rows: int) -> None:
@@ -119,7 +119,7 @@ class Stages:
                 f"shuffle_groups is {groups}. Give a number that divides global_batch_size, "
                 f"{self.config.global_batch_size}, and is at most the {num_rows} rows."
             )
-        if groups > 1 and len(self.dataset.storage.folders) > 1:
+        if groups > 1 and len(self.dataset.folders) > 1:
             warn(
                 "With shuffle_groups and several datasets, a device sees only one of them. The "
                 "global batch still mixes them, but statistics taken on each device will differ."
@@ -127,40 +127,44 @@ class Stages:
 
     def tables(self) -> Iterator[tuple[str, Table]]:
         """For each dataset that is read, one of its features and the table that has the rows."""
-        config, storage = self.config, self.dataset.storage
+        config, dataset = self.config, self.dataset
         is_short = config.segment_size <= SEGMENT_FRAMES and not config.context_frames
         is_rated = config.segment_labels and not config.window_stride
-        for home, name in {storage.home(name): name for name in self.names}.items():
-            names = [name for name in self.names if storage.home(name) is home]
-            is_stored = home is storage and all(home.index.has_field("segment", n) for n in names)
+        for home, name in {dataset.home(name): name for name in self.names}.items():
+            names = [name for name in self.names if dataset.home(name) is home]
+            is_stored = home is dataset and all(home.index.has_field("segment", n) for n in names)
             yield name, "segment" if is_short and is_rated and is_stored else "video"
 
     def plan(self) -> Iterator[Stage]:
-        """What the index adds to each row: frame numbers, sparse labels and joined arrays."""
-        config, dataset, videos = self.config, self.dataset, self.videos
+        """What the index adds to each row: ids, frame numbers and sparse labels."""
+        config, dataset = self.config, self.dataset
         if config.include_video_id:
             yield t.AddIds(dataset)
         if config.frame_sampling and not config.num_sample_frames:
             warn("frame_sampling has no effect, and rows are padded. Set num_sample_frames too.")
         if config.num_sample_frames and self._has_frames:
-            yield t.SampleFrames(self._length, method=config.sampling)
+            yield t.SampleFrames(self.length, method=config.sampling)
         else:
-            yield t.PadFrames(self._length)
+            yield t.PadFrames(self.length)
         for key in self._label_keys:
             ratings = config.segment_labels and key == "labels"
             yield t.AddLabels(dataset, ratings, self.classes, config.label_field, key)
-        for key, (ids, values) in (config.joins or {}).items():
+
+    def joins(self) -> Iterator[Stage]:
+        """The user's own arrays."""
+        dataset, videos = self.dataset, self.videos
+        for key, (ids, values) in (self.config.joins or {}).items():
             rows = npy.Rows(values)
             yield Join(dataset, key, id_lists.for_rows(str(ids), dataset, rows.shape), rows, videos)
 
-    def read(self) -> Iterator[Stage]:
-        """The stages that must run on the host: they make what is sent to an accelerator."""
+    def read(self, planned: Dataset) -> Iterator[Stage]:
+        """The stages that must run on the host. `planned` has this host's readers."""
         config = self.config
         if self.features:
             asked = config.min_quantized_value, config.max_quantized_value
             limits = asked if config.dtype == "uint8" else DEFAULT_RANGE
             yield t.ReadFrames(
-                self.dataset, self.names, config.feature_dtypes, self._concatenates_first, limits
+                planned, self.names, config.feature_dtypes, self._concatenates_first, limits
             )
         if self._concatenates_first:
             yield t.ConcatFeatures([feature.name for feature in self._numeric])
@@ -195,10 +199,11 @@ class Stages:
             )
         value_bytes = {"float32": 4, "bfloat16": 2, "uint8": 1}[self.config.dtype]
         frame_bytes = 8 + value_bytes * sum(feature.width for feature in self.features)
-        size = rows * (self._length * frame_bytes + 4 * self._num_columns)
-        if size > (memory := machine.usable_memory()):
+        size = rows * (self.length * frame_bytes + 4 * self._num_columns)
+        memory = machine.usable_memory()
+        if size > memory:
             raise DataError(
-                f"This host's {rows} rows of {self._length} frames and {self._num_columns} classes "
+                f"This host's {rows} rows of {self.length} frames and {self._num_columns} classes "
                 f"would take {size / 1e9:.1f} GB, and this process may have {memory / 1e9:.1f}. "
                 "Lower global_batch_size, max_frames or num_classes."
             )
@@ -211,7 +216,7 @@ class Stages:
         return any(feature.has_frames for feature in self.features)
 
     @property
-    def _length(self) -> int:
+    def length(self) -> int:
         """`T`, the frames of every row."""
         config = self.config
         widened = config.segment_size + 2 * config.context_frames

@@ -18,7 +18,7 @@ Fingerprint = dict[str, str | int | float]
 def fingerprint(stages: Stages) -> Fingerprint:
     """Defaults are left out, so that a field added later leaves old states valid."""
     config = stages.config
-    entries: Fingerprint = {"data": stages.dataset.storage.fingerprint}
+    entries: Fingerprint = {"data": stages.dataset.fingerprint}
     for field in dataclasses.fields(config):
         if (
             field.metadata["fingerprint"] == "value"
@@ -36,7 +36,7 @@ def fingerprint(stages: Stages) -> Fingerprint:
         entries["sample_random_frames"] = False
     elif config.sampling != "random":
         entries["frame_sampling"] = config.sampling
-    if extras := {extra.storage.fingerprint for extra in stages.dataset.storage.extras.values()}:
+    if extras := {extra.dataset.fingerprint for extra in stages.dataset.extras.values()}:
         entries["extra_inputs"] = ",".join(sorted(extras))
     if config.folds:
         entries["folds"] = ",".join(map(str, sorted(set(config.folds))))

@@ -49,7 +49,7 @@ class Stream:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Positions(Transform):
-    """Turns a step's first position into the positions of this host's `rows` of the batch."""
+    """Turns the first positions of some steps into those of this host's `rows` of each batch."""
 
     stream: Stream
     rows: Int64[np.ndarray, " rows"] | None
@@ -58,6 +58,6 @@ class Positions(Transform):
     def count(self) -> int:
         return self.stream.batch_size if self.rows is None else len(self.rows)
 
-    def map(self, first: int) -> Int64[np.ndarray, " rows"]:
-        positions = self.stream.batch(first)
-        return positions if self.rows is None else positions[self.rows]
+    def map(self, steps: range) -> Int64[np.ndarray, " rows"]:
+        rows = slice(None) if self.rows is None else self.rows
+        return np.concatenate([self.stream.batch(first)[rows] for first in steps])

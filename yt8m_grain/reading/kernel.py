@@ -1,140 +1,287 @@
 """The compiled reader: reads records, checks them, and gathers their frames, without the GIL."""
 
-import os
-import time
-
 import numpy as np
 from numba import types
 
-from yt8m_grain.format.riegeli import BLOCK_BYTES, BLOCK_HEADER, byte_range
-from yt8m_grain.reading.tasks import FRAMES, STRING, Status
+from yt8m_grain.format import checks
+from yt8m_grain.format.checks import CHECK_BYTES, LEAST_HASHED
+from yt8m_grain.reading.file_kernel import (
+    SLOW_NANOSECONDS,
+    WHOLE,
+    WORKSPACE_BYTES,
+    address_in,
+    close_place,
+    last_error,
+    major_faults,
+    now,
+    open_place,
+    read_file,
+    read_memory,
+)
+from yt8m_grain.reading.range_kernel import (
+    MISSING,
+    WORK_TYPES,
+    frames_per_unit,
+    shape_of,
+    stored_frame,
+)
+from yt8m_grain.reading.source import PLACE, Origin
+from yt8m_grain.reading.tasks import RANGE, READ, STRING, Status
 from yt8m_grain.runtime import xxh3
-from yt8m_grain.runtime.compiling import copy, helper, kernel, libc, pointer, publish_writes
+from yt8m_grain.runtime.compiling import array_of, helper, kernel
+from yt8m_grain.runtime.memory import LINE, borrowed, copy, pointer, prefetch, publish_writes
 
-_open = libc("open", types.intc, types.int64, types.intc)
-_close = libc("close", types.intc, types.intc)
-_preadv = libc("preadv", types.int64, types.intc, types.int64, types.intc, types.int64)
-_clock_gettime = libc("clock_gettime", types.intc, types.intc, types.int64)
-_fadvise = libc("posix_fadvise", types.intc, types.intc, types.int64, types.int64, types.intc)
-_byte_range = helper(byte_range)
-
-# This is 0 where there is no posix_fadvise, as on macOS.
-WILL_NEED = getattr(os, "POSIX_FADV_WILLNEED", 0)
-_OPEN_FLAGS, _CLOCK = os.O_RDONLY | os.O_CLOEXEC, time.CLOCK_MONOTONIC
 _DONE, _UNREADABLE, _DAMAGED, _NO_SUCH_FRAME = map(int, list(Status)[1:])
-_MAX_VECTORS = 256
-# The scratch memory holds the I/O vectors, a place to drop block headers, and then one record.
-_DROPPED = 16 * _MAX_VECTORS
-RECORD_START = _DROPPED + 64
-# The page cache usually serves a read within the first time, and nearly always within the second,
-# plus 1 ns per byte. A fast disk is between the two.
-CACHED_NANOSECONDS, SLOW_NANOSECONDS = 12_000, 60_000
+_NOWHERE, _MAPPED = int(Origin.NOWHERE), int(Origin.MAPPED)
+_SECRET = xxh3.SECRET
+_check_of = helper(checks.check_of)
+# The scratch memory holds the workspace of `file_kernel`, one check, a padded unit, and a record.
+_CHECK, _PADDED = WORKSPACE_BYTES, WORKSPACE_BYTES + LINE
+RECORD_START = WORKSPACE_BYTES + 2 * LINE
+# What `read_records` returns if many mapped pages had to come from the disk: more than
+# `_COLD_FAULTS`, plus one for every four records.
+COLD, _COLD_FAULTS = -1, 8
+_RECORDS_PER_LOOK = 32
+# The CPU is asked for frames this many steps ahead, and for this much of a frame or a record.
+_STEPS_AHEAD, _PREFETCHED_BYTES = 8, 2**13
+_RECORDS_AHEAD, _PAGE_BYTES = 4, 2**12
+# As `patience`: leave every read of a file pending.
+NO_FILES = -1
+
+
+@helper(inline="always")
+def _prefetch(address: int, size: int) -> None:
+    for line in range(address, address + min(size, _PREFETCHED_BYTES) + LINE - 1, LINE):
+        prefetch(line)
+
+
+@helper(inline="always")
+def _prefetch_pages(read: np.record, place: np.record) -> None:
+    """Prefetches a line of a small record's pages, so that their addresses are translated early."""
+    if place.memory and not read.by_frames:
+        start = address_in(place.memory - place.base, read.offset)
+        stop = start + min(read.length, _PREFETCHED_BYTES)
+        for address in range(start, stop, _PAGE_BYTES):
+            prefetch(address)
+        prefetch(stop)
+
+
+@helper(inline="always")
+def _prefetch_frame(read: np.record, field: np.record, shard: int, frame: int, size: int) -> None:
+    if shard and frame >= 0:
+        _prefetch(address_in(shard, read.offset + field.start + frame * size), size)
+        check = read.length + (field.first_check - 1 + frame) * CHECK_BYTES
+        prefetch(address_in(shard, read.offset + check))
+
+
+@helper(inline="always")
+def _shard_to_check_in(read: np.record, place: np.record) -> int:
+    """The address of the record's shard, if its frames can be copied and checked one by one."""
+    is_one_range = read.last_range - read.first_range == 1
+    return place.memory - place.base if read.by_frames and place.memory and is_one_range else 0
 
 
 @helper
-def _now(scratch: int) -> int:
-    _clock_gettime(_CLOCK, scratch)
-    parts = pointer(scratch, np.int64)
-    return parts[0] * 10**9 + parts[1]
+def _bring(read: np.record, ranges: np.ndarray, places: np.ndarray, scratch: int) -> int:
+    """Puts a record's ranges where they belong in the scratch memory. Returns as `read_file`."""
+    first_place, descriptor, outcome = places[read.first_range], -1, WHOLE
+    if not first_place.memory:
+        descriptor = open_place(first_place)
+        if descriptor < 0:
+            return last_error()
+    for part in range(read.first_range, read.last_range):
+        place, start = places[part], ranges[part].start
+        offset, size = read.offset + start, ranges[part].stop - start
+        target = scratch + RECORD_START + start
+        if place.memory:
+            read_memory(place.memory - place.base, offset, size, target)
+        elif outcome == WHOLE:
+            outcome = read_file(descriptor, place.base, offset, size, target, scratch)
+    close_place(first_place, descriptor)
+    return outcome
 
 
 @helper
-def _fetch(descriptor: int, memory: int, base: int, offset: int, size: int, scratch: int) -> bool:
-    """Puts a record into the scratch memory, less the block headers that interrupt it.
+def _checked_unit(
+    read: np.record, shard: int, start: int, size: int, check: int, scratch: int
+) -> int:
+    """The address of a unit that has passed its check, or 0.
 
-    The shard's bytes from `base` on are at the address `memory` or, if that is 0, in an open file.
+    With a `shard` in memory, the unit is first copied out of it, so that it cannot change after
+    the check. Without one, it has been read into the scratch memory.
     """
-    vectors, failures = pointer(scratch, np.int64), 0
-    place, end = _byte_range(offset, size)
-    while place < end and failures < 3:  # A signal can interrupt a read, or cut it short.
-        count, at = 0, place
-        while at < end and count < _MAX_VECTORS:
-            block, within = at // BLOCK_BYTES, at % BLOCK_BYTES
-            target, length = scratch + _DROPPED, BLOCK_HEADER - within
-            if length <= 0:
-                target = scratch + RECORD_START + at - (block + 1) * BLOCK_HEADER - offset
-                length = min(BLOCK_BYTES - within, end - at)
-            if memory:
-                copy(target, memory + at - base, length, False)
-            vectors[2 * count], vectors[2 * count + 1] = target, length
-            count, at = count + 1, at + length
-        arrived = at - place if memory else _preadv(descriptor, scratch, count, place - base)
-        place, failures = place + max(arrived, 0), failures + (arrived <= 0)
-    return place == end
+    unit, stored = scratch + RECORD_START + start, scratch + RECORD_START + check
+    if check + CHECK_BYTES > read.length + read.check_bytes:
+        return 0
+    if shard:
+        unit, stored = scratch + RECORD_START, scratch + _CHECK
+        read_memory(shard, read.offset + start, size, unit)
+        read_memory(shard, read.offset + check, CHECK_BYTES, stored)
+    if size < LEAST_HASHED:
+        copy(scratch + _PADDED, 0, LEAST_HASHED, False)
+        copy(scratch + _PADDED, unit, size, False)
+        unit, size = scratch + _PADDED, LEAST_HASHED
+    found = _check_of(xxh3.digest(unit, size, _SECRET.ctypes.data), read.digest, np.uint64(start))
+    return unit if found == pointer(stored, np.uint32)[0] else 0
 
 
-@kernel
-def read_ahead(reads: np.ndarray, chosen: np.ndarray, clock: np.ndarray) -> None:
-    """Has the system start these reads. It gives up on a mount that makes it wait."""
-    scratch: int = np.int64(clock.ctypes.data).item()
-    deadline = _now(scratch) + 100 * SLOW_NANOSECONDS
-    for number in chosen:
-        read = reads[number]
-        start, stop = _byte_range(read.offset, read.length)
-        _fadvise(read.descriptor, start - read.base, stop - start, WILL_NEED)
-        deadline += SLOW_NANOSECONDS + stop - start
-        if _now(scratch) > deadline:
-            break
+@helper
+def _gather(
+    read: np.record,
+    field: np.record,
+    output: np.record,
+    row: np.record,
+    frames: np.ndarray,
+    record: int,
+    shard: int,
+    following: tuple[np.record, np.record, int, int],
+    scratch: int,
+) -> int:
+    """Copies one feature of one row into the batch, and returns the bytes that were not padding.
+
+    The frames come from a `record` that has passed its check or, if that is 0, from checked units.
+    `following` is the read, the field, the shard and the row that come next, for prefetching.
+    """
+    count, size = shape_of(output, field)
+    kind, stretched, first_frame = output.kind, row.stretched, read.first_frame
+    steps, target = frames.shape[1], output.address + row.number * output.row_stride
+    if kind == STRING:
+        steps, target = 1, pointer(output.address, np.int64)[row.number]
+    if field.start + count * size > read.length:
+        read.status = _DAMAGED
+        return 0
+    per_unit, used = frames_per_unit(size), 0
+    unit, unit_frames, unit_first = 0, 0, 0  # The unit that was checked last.
+    next_read, next_field, next_shard, next_row = following
+    distance = min(_STEPS_AHEAD, steps)
+    for step in range(steps):
+        if step + distance < steps:
+            _prefetch_frame(read, field, shard, frames[row.number, step + distance], size)
+        else:
+            frame = frames[next_row, step + distance - steps]
+            _prefetch_frame(next_read, next_field, next_shard, frame, size)
+        frame = stored_frame(kind, frames[row.number, step], count, stretched, first_frame)
+        source = 0
+        if frame == MISSING:
+            read.status = _NO_SUCH_FRAME
+        elif frame >= 0 and record:
+            source = record + field.start + frame * size
+        elif frame >= 0 and size:
+            if not unit_first <= frame < unit_first + unit_frames:
+                number = frame if per_unit == 1 else frame // per_unit
+                unit_first = number * per_unit
+                unit_frames = min(per_unit, count - unit_first)
+                start = field.start + unit_first * size
+                check = read.length + (field.first_check - 1 + number) * CHECK_BYTES
+                unit = _checked_unit(read, shard, start, unit_frames * size, check, scratch)
+                if not unit:
+                    read.status = _DAMAGED
+                    return 0
+            source = unit + (frame - unit_first) * size
+        copy(target, source, size, output.streaming)
+        target += output.frame_stride
+        used += size if source else 0
+    return used
 
 
-@kernel
+@helper
+def _load(read: np.record, ranges: np.ndarray, places: np.ndarray, scratch: int) -> tuple[int, int]:
+    """Brings a record's ranges. Returns their size, and the record's address if it is checked."""
+    outcome, size = _bring(read, ranges, places, scratch), 0
+    for part in range(read.first_range, read.last_range):
+        size += ranges[part].stop - ranges[part].start
+    record = scratch + RECORD_START
+    if outcome != WHOLE:
+        read.status, read.error = _UNREADABLE, outcome
+    elif not read.by_frames:
+        if xxh3.digest(record, read.length, _SECRET.ctypes.data) == read.digest:
+            return size, record
+        read.status = _DAMAGED
+    return size, 0
+
+
+@kernel(
+    *(array_of(READ), array_of(np.int64), array_of(RANGE), array_of(PLACE), *WORK_TYPES),
+    *(array_of(np.int64, 3), array_of(np.uint8), types.int64),
+)
 def read_records(
     reads: np.ndarray,
     chosen: np.ndarray,
+    ranges: np.ndarray,
+    places: np.ndarray,
     fields: np.ndarray,
     outputs: np.ndarray,
     rows: np.ndarray,
     frames: np.ndarray,
-    scratch: int,
-    secret: int,
+    traffic: np.ndarray,
+    memory: np.ndarray,
     patience: int,
-) -> int:
-    """Does the `chosen` of `reads` and sets their status. `reads.py` describes the tables.
+) -> tuple[int, int]:
+    """Does the `chosen` of `reads` and sets their status. `tasks.py` describes the tables.
 
-    Returns the count of slow reads. Unless `patience` is 0, it returns as soon as many take over
-    that many nanoseconds, and leaves the rest pending.
+    It adds the bytes that it reads and uses to `traffic[origin, is_cached]`. Once many reads of
+    files have taken over `patience` nanoseconds, unless that is 0, it leaves the others pending.
+    It also stops if a mapping turns out to be cold.
+
+    Returns:
+        The count of the reads that succeeded, and that of the slow ones or else `COLD`.
     """
-    slow, length = 0, frames.shape[1]
+    scratch: int = np.int64(memory.ctypes.data).item()
+    ranges, places, frames = borrowed(ranges), borrowed(places), borrowed(frames)
+    succeeded, slow, faults = 0, 0, major_faults(scratch)
     for done in range(len(chosen)):
+        read = reads[chosen[done]]
+        place = places[read.first_range]
         if patience and slow >= 3 and 8 * slow >= done:
-            break
-        number = chosen[done]
-        read, record = reads[number], scratch + RECORD_START
-        if read.verified:
-            record = read.memory
-        else:
-            started, descriptor = _now(scratch), read.descriptor
-            opens = descriptor < 0 and not read.memory
-            if opens:
-                descriptor = _open(read.path, _OPEN_FLAGS)
-            whole = _fetch(descriptor, read.memory, read.base, read.offset, read.length, scratch)
-            if opens and descriptor >= 0:
-                _close(descriptor)
-            slow += _now(scratch) - started > (patience or SLOW_NANOSECONDS) + read.length
-            if not whole or xxh3.digest(record, read.length, secret) != read.digest:
-                read.status = _DAMAGED if whole else _UNREADABLE
-                continue
+            patience = NO_FILES
+        is_absent = place.origin == _NOWHERE or (patience == NO_FILES and not place.memory)
+        if is_absent and not read.verified:
+            continue
+        if done + _RECORDS_AHEAD < len(chosen):
+            later = reads[chosen[done + _RECORDS_AHEAD]]
+            _prefetch_pages(later, places[later.first_range])
+        next_read = reads[chosen[min(done + 1, len(chosen) - 1)]]
+        next_place = places[next_read.first_range]
+        next_shard = _shard_to_check_in(next_read, next_place)
+        if next_place.memory and not next_read.by_frames:
+            start = address_in(next_place.memory - next_place.base, next_read.offset)
+            _prefetch(start, next_read.length)
+
+        brought, used = 0, 0
+        record, shard = read.verified, _shard_to_check_in(read, place)
         read.status = _DONE
-        for place in range(read.first_row, read.last_row):
-            row, stretched = rows[place].number, rows[place].stretched
+        if place.size and ranges[read.last_range - 1].file_stop > place.base + place.size:
+            read.status = _UNREADABLE
+        elif not (record or shard):
+            started = 0 if place.memory else now(scratch)
+            brought, record = _load(read, ranges, places, scratch)
+            if not place.memory:
+                slow += now(scratch) - started > (patience or SLOW_NANOSECONDS) + brought
+        for entry in range(read.first_row, read.last_row):
             for feature in range(len(outputs)):
-                output, field = outputs[feature], fields[feature, number]
-                size, target = output.frame_bytes, output.address + row * output.row_stride
-                if output.kind == STRING:
-                    size, target = field.count, pointer(output.address, np.int64)[row]
-                for step in range(1 if output.kind == STRING else length):
-                    frame = 0 if output.kind == STRING else frames[row, step]
-                    source, is_real = field.start, frame >= 0
-                    if is_real and output.kind == FRAMES:
-                        if stretched:
-                            frame, is_real = frame * field.count // stretched, field.count > 0
-                        frame -= read.first_frame
-                        source += frame * size
-                        if is_real and not 0 <= frame < field.count:
-                            read.status, is_real = _NO_SUCH_FRAME, False
-                    if is_real and source + size > read.length:
-                        read.status, is_real = _DAMAGED, False
-                    copy(target, record + source if is_real else 0, size, output.streaming)
-                    target += output.frame_stride
+                if read.status != _DONE:
+                    break
+                next_row = rows[next_read.first_row].number
+                following = next_read, fields[next_read.fields, feature], next_shard, next_row
+                field, output = fields[read.fields, feature], outputs[feature]
+                used += _gather(
+                    read, field, output, rows[entry], frames, record, shard, following, scratch
+                )
+        succeeded += read.status == _DONE
+        if shard:
+            only = ranges[read.first_range]
+            brought = used if place.origin == _MAPPED else only.stop - only.start
+        traffic[place.origin, place.is_cached, 0] += brought
+        traffic[place.origin, place.is_cached, 1] += used
+
+        # Asking for the faults takes a system call, so it is done ever more rarely.
+        is_due = done & (done + 1) == 0 or done % _RECORDS_PER_LOOK == 0
+        if (
+            is_due
+            and place.origin == _MAPPED
+            and major_faults(scratch) - faults > _COLD_FAULTS + done // 4
+        ):
+            slow = COLD
+            break
     publish_writes()
-    return slow
+    return succeeded, slow

@@ -1,7 +1,7 @@
 """Keeps very long records in memory while their windows are being read.
 
-A record can only be checked whole. If each batch read it again, a video would cost time in
-proportion to the square of its length.
+A record of format version 1 can only be checked whole. If each batch read it again, a video would
+cost time in proportion to the square of its length.
 """
 
 import dataclasses
@@ -37,7 +37,8 @@ class LongRecords:
         long = (sizes > _LONG_BYTES).nonzero()[0]
         for place in long[sizes[long].cumsum() <= _KEPT_BYTES].tolist():
             key, mine = (os.getpid(), int(numbers[place])), _Entry(int(sizes[place]))
-            if (entry := self._entries.setdefault(key, mine)) is mine:
+            entry = self._entries.setdefault(key, mine)
+            if entry is mine:
                 self._make_room()
                 try:
                     mine.record = read(key[1])

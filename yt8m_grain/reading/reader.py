@@ -1,22 +1,28 @@
-"""Runs the kernel over a batch's records: on idle cores, or on many threads if reads are slow."""
+"""Reads the records of a batch: describes the work to the kernel, and tries again if it fails."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import errno
+import functools
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Int64
 
 from yt8m_grain.errors import DataError
-from yt8m_grain.format.index import Index, Table
-from yt8m_grain.reading import tasks as tables
+from yt8m_grain.format.index import Index, Numbers, Table
+from yt8m_grain.reading import tasks
 from yt8m_grain.reading.long_records import LongRecords
 from yt8m_grain.reading.shards import Shards
-from yt8m_grain.reading.tasks import Status
-from yt8m_grain.runtime import buffers, threads
+from yt8m_grain.reading.source import Origin, Route
+from yt8m_grain.reading.tasks import Pace, Status, Tables, Work
+from yt8m_grain.runtime import buffers
 
-_SLOW_READS_AT_ONCE = 128
-_SLOW_BYTES_AT_ONCE = 2**28
+_RECORD_COLUMNS = "offset", "size", "check_bytes", "digest"
+_FIELD_COLUMNS = "start", "count", "first_check"
+_GROUP_BYTES = 2**24
+# After these, the file itself is at fault. Other errors, such as EMFILE, say nothing about it.
+_ERRORS_OF_THE_FILE = 0, errno.ENOENT, errno.ESTALE
 
 
 class Target(NamedTuple):
@@ -38,141 +44,160 @@ class Wanted:
     will_return: bool = False  # Whether later batches take other frames of the same records.
 
 
-def _until_slow(
-    call: Callable[..., int], reads: np.ndarray, group: np.ndarray, patience: int
-) -> np.ndarray:
-    """Does these reads on idle cores, and returns those that were left for being slow."""
-    size = int(reads["length"][group].sum())
-    threads.share(lambda first, last: call(group[first:last], patience), len(group), size)
-    return group[reads["status"][group] == Status.PENDING.value]
+class _NoSuchFrameError(Exception):
+    """A row wants a frame that this record lacks."""
+
+
+class _Strings:
+    """The memory into which the kernel copies one string field."""
+
+    def __init__(self, sizes: Int64[np.ndarray, " B"]) -> None:
+        self._sizes, self._starts = sizes, sizes.cumsum() - sizes
+        self._text = np.empty(sizes.sum(), np.uint8)
+        self.addresses = self._text.ctypes.data + self._starts
+
+    def __getitem__(self, row: int) -> bytes:
+        return self._text[self._starts[row] :][: self._sizes[row]].tobytes()
+
+
+def _columns(index: Index, table: Table, names: tuple[str, ...]) -> np.ndarray:
+    """The address and item size of each column that `task_kernel.describe` needs."""
+    columns = [index.columns.get(f"{table}/{name}") for name in _RECORD_COLUMNS]
+    columns.append(index.segments.values if table == "segment" else None)
+    columns += [index.columns.get(f"{table}/{part}/{n}") for n in names for part in _FIELD_COLUMNS]
+    return np.array([(0, 0) if c is None else (c.ctypes.data, c.itemsize) for c in columns])
 
 
 class RecordReader:
-    """Reads the records of one table, and checks each against its digest in the index."""
+    """Reads the records of one table, and checks every byte that it hands over.
+
+    Attributes:
+        traffic: The bytes that it has read and used, as `[origin, is_cached, 2]`.
+    """
 
     def __init__(self, index: Index, table: Table, shards: Shards) -> None:
         self.table, self.shards, self._index = table, shards, index
-        self._is_slow = False
-        self._long_records = LongRecords()
+        self.traffic = np.zeros((len(Origin), 2, 2), np.int64)
+        self._count = len(index.digests(table))
+        self._pace, self._long_records = Pace(), LongRecords()
+        self._columns_of = functools.cache(functools.partial(_columns, index, table))
 
     def record(self, number: int) -> np.ndarray:
         """One whole record, as bytes."""
-        numbers = np.array([number])
-        reads = self._reads(numbers)
-        reads["last_row"] = 1
-        whole = np.empty(reads["length"][0], np.uint8)
-        fields = np.array([[(0, len(whole))]], tables.FIELD)
-        outputs = np.array(
-            [(tables.VECTOR, whole.ctypes.data, 0, 0, len(whole), False)], tables.OUTPUT
-        )
-        self._run(
-            numbers,
-            reads,
-            [fields, outputs, np.zeros(1, tables.ROW), np.zeros((1, 1), np.int64)],
-            [whole],
-        )
-        return whole
+        return self._whole_records(np.array([number]))[0]
+
+    def records(self, numbers: Numbers) -> Iterator[np.ndarray]:
+        """Whole records, as bytes. The numbers must ascend. Many are read at a time."""
+        groups = self._index.records(self.table, numbers)[1].cumsum() // _GROUP_BYTES
+        for group in np.split(numbers, np.flatnonzero(np.diff(groups)) + 1):
+            yield from self._whole_records(group)
+
+    def _whole_records(self, numbers: Numbers) -> list[np.ndarray]:
+        """Reads each record as if it were one string field."""
+        if not len(numbers):
+            return []
+        wanted = Wanted(np.arange(len(numbers)), numbers, np.zeros((len(numbers), 1), np.int64))
+        work = self._describe(wanted, ("",))
+        work.tables.fields["count"][:, 0] = work.reads["length"]
+        wholes = [np.empty(size, np.uint8) for size in work.reads["length"].tolist()]
+        addresses = np.array([whole.ctypes.data for whole in wholes])
+        work.tables.outputs[0] = tasks.STRING, addresses.ctypes.data, 0, 0, 0, False
+        work.held.extend([wholes, addresses])
+        self._run(work)
+        return wholes
 
     def gather(self, wanted: Wanted, targets: Sequence[Target]) -> None:
         """Fills the wanted rows of each target, with zeros for padding. Reads each record once."""
-        by_record = wanted.records.argsort()
-        records = wanted.records[by_record]
-        edges = np.concatenate([[True], records[1:] != records[:-1], [True]]).nonzero()[0]
-        numbers, rows = records[edges[:-1]], np.zeros(len(records), tables.ROW)
-        rows["number"] = wanted.rows[by_record]
+        work = self._describe(wanted, tuple([target.name for target in targets]))
+        reads, (fields, outputs, rows, _), strings = work.reads, work.tables, {}
+        for feature, (_, has_frames, array) in enumerate(targets):
+            if array.dtype.hasobject:
+                sizes = np.zeros(len(array), np.int64)
+                rows_of_each = reads["last_row"] - reads["first_row"]
+                sizes[rows["number"]] = fields["count"][:, feature].repeat(rows_of_each)
+                strings[feature] = _Strings(sizes)
+                addresses = strings[feature].addresses.ctypes.data
+                outputs[feature] = tasks.STRING, addresses, 0, 0, 0, False
+            else:
+                kind = tasks.FRAMES if has_frames else tasks.VECTOR
+                layout = array.ctypes.data, *array.strides[:2], array.shape[2] * array.itemsize
+                outputs[feature] = kind, *layout, buffers.is_large(array)
+        work.held.extend([targets, strings])
+        try:
+            self._run(self._serve_long_records(work) if wanted.will_return else work)
+        except _NoSuchFrameError as error:
+            raise self._no_such_frame(wanted, np.array(error.args), targets) from None
+        for feature, text in strings.items():
+            for row in wanted.rows.tolist():
+                targets[feature].array[row] = text[row]
+
+    def _describe(self, wanted: Wanted, names: tuple[str, ...]) -> Work:
+        """The reads of these fields. Their outputs are still to be filled in."""
+        from yt8m_grain.reading import task_kernel
+
+        most = len(wanted.rows)
+        reads, rows = np.zeros(most, tasks.READ), np.zeros(most, tasks.ROW)
+        fields = np.empty((most, len(names)), tasks.FIELD)
+        by_record, columns = wanted.records.argsort(), self._columns_of(names)
+        if wanted.records[by_record[0]] < 0 or wanted.records[by_record[-1]] >= self._count:
+            raise IndexError(f"A row is planned from outside the {self._count} records.")
+        count, largest = task_kernel.describe(
+            wanted.rows, wanted.records, by_record, columns, reads, fields, rows
+        )
         if wanted.stretched is not None:
             rows["stretched"] = wanted.stretched[rows["number"]]
-        reads = self._reads(numbers)
-        reads["first_row"], reads["last_row"] = edges[:-1], edges[1:]
-        held: list[object] = [targets]
-        if wanted.will_return:
-            for place, record in self._long_records.get(numbers, reads["length"], self.record):
-                reads["memory"][place], reads["verified"][place] = record.ctypes.data, True
-                held.append(record)
+        tables = Tables(fields[:count], np.empty(len(names), tasks.OUTPUT), rows, wanted.frames)
+        return Work(reads[:count], tables, largest, [])
 
-        fields = np.empty((len(targets), len(numbers)), tables.FIELD)
-        outputs, strings = np.zeros(len(targets), tables.OUTPUT), []
-        for n, (name, has_frames, array) in enumerate(targets):
-            fields["start"][n], fields["count"][n] = self._index.field(self.table, name, numbers)
-            if array.dtype == object:
-                sizes = np.zeros(len(array), np.int64)
-                sizes[rows["number"]] = fields["count"][n].repeat(np.diff(edges))
-                text, starts = np.empty(sizes.sum(), np.uint8), sizes.cumsum() - sizes
-                held += [text, addresses := text.ctypes.data + starts]
-                outputs[n] = tables.STRING, addresses.ctypes.data, 0, 0, 0, False
-                strings.append((array, text, starts, sizes))
-            else:
-                kind, size = tables.FRAMES if has_frames else tables.VECTOR, array[0, 0].nbytes
-                outputs[n] = (
-                    kind,
-                    array.ctypes.data,
-                    *array.strides[:2],
-                    size,
-                    buffers.is_large(array),
-                )
-        self._run(numbers, reads, [fields, outputs, rows, wanted.frames], held)
-        if len(beyond := (reads["status"] == Status.NO_SUCH_FRAME.value).nonzero()[0]):
-            raise self._no_such_frame(wanted, numbers[beyond[:1]], targets)
-        for array, text, starts, sizes in strings:
-            for row in wanted.rows.tolist():
-                array[row] = text[starts[row] : starts[row] + sizes[row]].tobytes()
+    def _serve_long_records(self, work: Work) -> Work:
+        """Does the reads of long records that have no frame checks, and returns the others."""
+        from yt8m_grain.reading import attempt
 
-    def _reads(self, numbers: Int64[np.ndarray, " R"]) -> np.ndarray:
-        reads = np.zeros(len(numbers), tables.READ)
-        reads["offset"], reads["length"] = self._index.records(self.table, numbers)
-        reads["digest"] = self._index.digests(self.table)[numbers]
-        if self.table == "segment":
-            reads["first_frame"] = self._index.segments.values[numbers]
-        return reads
+        reads = work.reads
+        sizes = reads["length"] * (reads["check_bytes"] == 0)
+        for place, record in self._long_records.get(reads["record"], sizes, self.record):
+            reads["verified"][place] = record.ctypes.data
+            work.held.append(record)
+        is_verified = reads["verified"] != 0
+        if not is_verified.any():
+            return work
+        verified = reads[is_verified]
+        attempt.copy_verified(work._replace(reads=verified))
+        verified["verified"] = 0
+        left = np.concatenate([reads[~is_verified], self._unfinished(verified)])
+        return work._replace(reads=np.sort(left, order="record"))
 
-    def _run(
-        self, numbers: np.ndarray, reads: np.ndarray, what: list[np.ndarray], held: list[object]
-    ) -> None:
-        """Does `reads`. The tables point into the objects in `held`, which must outlive them."""
-        from yt8m_grain.reading import kernel
-        from yt8m_grain.runtime import xxh3
+    def _run(self, work: Work) -> None:
+        """Does the reads. After each failure, it asks the source for another route."""
+        from yt8m_grain.reading import attempt
 
-        largest = int(np.where(reads["verified"], 0, reads["length"]).max())
+        route = Route.ANY
+        while len(work.reads):
+            allowed = max(route, Route.UNMAPPED) if self._pace.batches_until_warm else route
+            if attempt.Attempt(work, self.shards, allowed, self.traffic).run(self._pace):
+                return
+            reads = self._unfinished(work.reads)
+            failed = reads[reads["status"] != Status.PENDING.value]
+            if len(failed):
+                route = self._after_failure(failed, route)
+                reads["status"], reads["error"] = Status.PENDING.value, 0
+            work = work._replace(reads=reads)
 
-        def call(chosen: np.ndarray, patience: int = 0, held: object = held) -> int:
-            # A power of two, so that the pool of buffers sees few sizes.
-            size = kernel.RECORD_START + largest
-            scratch = buffers.empty((1 << size.bit_length() if size < 2**24 else size,), np.uint8)
-            addresses = scratch.ctypes.data, xxh3.SECRET.ctypes.data
-            return kernel.read_records(reads, chosen, *what, *addresses, patience)
+    def _unfinished(self, reads: np.ndarray) -> np.ndarray:
+        is_done = reads["status"] == Status.DONE.value
+        misplanned = reads["record"][reads["status"] == Status.NO_SUCH_FRAME.value]
+        if len(misplanned):
+            raise _NoSuchFrameError(misplanned[0])
+        return reads[~is_done]
 
-        if len(verified := reads["verified"].nonzero()[0]):
-            call(verified)
-        for group in self.shards.supply(numbers, reads, (reads["verified"] == 0).nonzero()[0]):
-            self._run_group(call, reads, group, largest)
-        status = reads["status"]
-        if len(
-            bad := (
-                (status != Status.DONE.value) & (status != Status.NO_SUCH_FRAME.value)
-            ).nonzero()[0]
-        ):
-            raise self.shards.explain(int(numbers[bad[0]]), reads[bad[0]])
-
-    def _run_group(
-        self, call: Callable[..., int], reads: np.ndarray, group: np.ndarray, largest: int
-    ) -> None:
-        from yt8m_grain.reading import kernel
-
-        if not len(group):
-            return
-        from_files = not reads["memory"][group[0]]
-        if not (self._is_slow and from_files):
-            group = _until_slow(call, reads, group, kernel.CACHED_NANOSECONDS * from_files)
-            if len(group) and kernel.WILL_NEED:
-                # A cold disk is only fast with many reads at once. This needs no thread for each.
-                kernel.read_ahead(reads, group, np.empty(2, np.int64))
-            if len(group):
-                group = _until_slow(call, reads, group, kernel.SLOW_NANOSECONDS)
-        if len(group):
-            # A FUSE or network mount may not read ahead, so threads overlap its reads.
-            count = max(1, min(len(group), _SLOW_READS_AT_ONCE, _SLOW_BYTES_AT_ONCE // largest))
-            slow = threads.overlap(call, np.array_split(group, count), count)
-            self._is_slow = 2 * sum(slow) > len(group) and sum(slow) > count - 1 >= 3
+    def _after_failure(self, failed: np.ndarray, route: Route) -> Route:
+        """Tells the source of failed reads, and returns the route to try next, if there is one."""
+        self.shards.reject(failed["record"][np.isin(failed["error"], _ERRORS_OF_THE_FILE)])
+        if route is Route.UNCACHED:
+            first = failed[0]
+            is_damaged = first["status"] == Status.DAMAGED.value
+            raise self.shards.error_for(int(first["record"]), is_damaged, int(first["error"]))
+        return Route(route + 1)
 
     def _no_such_frame(
         self, wanted: Wanted, record: np.ndarray, targets: Sequence[Target]

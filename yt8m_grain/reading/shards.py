@@ -1,9 +1,7 @@
-"""Where the records of one table are: in which shard, and how the kernel reaches them."""
+"""The source of one table's records, which hands each to the source of its shard."""
 
-import collections
-import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,74 +9,81 @@ from yt8m_grain.errors import DataError, explained
 from yt8m_grain.format.index import Index, Numbers, Table
 from yt8m_grain.format.manifest import REPAIR, Shard
 from yt8m_grain.reading.cache import Cache
-from yt8m_grain.reading.fetched import Fetcher
-from yt8m_grain.reading.local import OpenFiles
+from yt8m_grain.reading.fetched import FetchedSource
+from yt8m_grain.reading.mapped import MappedSource
 from yt8m_grain.reading.pieces import Pieces
-from yt8m_grain.reading.tasks import Status, failed
-
-# The bytes that this process has read "in place", from local shards.
-totals: collections.Counter[str] = collections.Counter()
+from yt8m_grain.reading.source import Places, Ranges, ReadPlan, Route
 
 
 class Shards:
     """The shards of one table. Records are numbered across them."""
 
     def __init__(
-        self, shards: Sequence[Shard], index: Index, table: Table, cache: Cache | None
+        self,
+        shards: Sequence[Shard],
+        index: Index,
+        table: Table,
+        cache: Cache | None,
+        plan: ReadPlan,
     ) -> None:
         self.paths = [shard.path for shard in shards]
-        self.is_fetched = np.array([shard.is_fetched for shard in shards], bool)
-        self._has_fetched = bool(self.is_fetched.any())
-        self._shards, self._index, self._table, self._cache = shards, index, table, cache
-        self._firsts = np.cumsum([0, *(shard.file.records for shard in shards)])
-        self._files = OpenFiles(len(shards), self.paths.__getitem__)
-
-    @functools.cached_property
-    def fetcher(self) -> Fetcher:
-        sizes: collections.Counter[str] = collections.Counter()
-        for shard in set(self._shards):
-            sizes[shard.folder] += shard.file.size
-        sums = [sizes[shard.folder] for shard in self._shards]
-        pieces = Pieces(self._index, self._table, self._firsts, sums)
-        return Fetcher(self._shards, pieces, self.shard_of(pieces.firsts), self._cache)
+        self._ends = np.cumsum([shard.file.records for shard in shards], dtype=np.int64)
+        self._is_fetched = np.array([shard.is_fetched for shard in shards], bool)
+        sizes = np.array([shard.file.size for shard in shards], np.int64)
+        self._in_place = MappedSource(sizes, self.paths.__getitem__, plan.fits_in_memory)
+        self._fetched = None
+        if self._is_fetched.any():
+            self._fetched = FetchedSource(shards, Pieces(index, table, shards), cache, plan)
+        self._all_are_fetched = bool(self._is_fetched.all())
 
     def must_wait(self) -> bool:
         """Whether some of the records that are needed still have to come by request."""
-        return self._has_fetched and not self.fetcher.is_complete
+        return self._fetched is not None and not self._fetched.is_complete
 
-    def shard_of(self, numbers: Numbers) -> Numbers:
-        return self._firsts.searchsorted(numbers, side="right") - 1
+    def _shard_of(self, records: Numbers) -> Numbers:
+        return self._ends.searchsorted(records, side="right")
 
-    def supply(self, numbers: Numbers, reads: np.ndarray, wanted: Numbers) -> Iterator[Numbers]:
-        """Fills in where `reads[wanted]` are, and yields each group that is ready for the kernel.
+    def gaps(self, owners: Numbers, route: Route) -> Numbers | None:
+        if self._fetched and self._all_are_fetched:
+            return self._fetched.gaps(owners, route)
+        shards = self._shard_of(owners)
+        if not self._fetched:
+            return self._in_place.gaps(shards, route)
+        is_fetched, gaps = self._is_fetched[shards], np.zeros(len(owners), np.int64)
+        for which, found in (
+            (is_fetched, self._fetched.gaps(owners[is_fetched], route)),
+            (~is_fetched, self._in_place.gaps(shards[~is_fetched], route)),
+        ):
+            gaps[which] = 0 if found is None else found
+        return gaps
 
-        The caller does a group's reads before it asks for the next group.
-        """
-        if self._has_fetched and self.is_fetched.all():
-            yield from self.fetcher.supply(numbers, reads, wanted)
-            return
-        shards = self.shard_of(numbers[wanted])
-        if (is_fetched := self.is_fetched[shards]).any():
-            yield from self.fetcher.supply(numbers, reads, wanted[is_fetched])
-            wanted, shards = wanted[~is_fetched], shards[~is_fetched]
-        if len(wanted):
-            self._files.direct(reads, wanted, shards)
-            yield wanted
-            totals["in place"] += int(reads["length"][wanted].sum())
-            for shard in set(shards[failed(reads, wanted)].tolist()):
-                self._files.refresh(shard)
+    def locate(self, ranges: Ranges, route: Route) -> Places:
+        if self._fetched and self._all_are_fetched:
+            return self._fetched.locate(ranges, route)
+        by_shard = Ranges(self._shard_of(ranges.owners), ranges.starts, ranges.stops)
+        if not self._fetched:
+            return self._in_place.locate(by_shard, route)
+        is_fetched = self._is_fetched[by_shard.owners]
+        places = Places.nowhere(len(is_fetched))
+        places.fill(is_fetched, self._fetched.locate(ranges.select(is_fetched), route))
+        places.fill(~is_fetched, self._in_place.locate(by_shard.select(~is_fetched), route))
+        return places
 
-    def explain(self, number: int, read: np.void) -> DataError:
-        """The error for a record that the kernel could not deliver."""
-        shard = int(self.shard_of(np.array([number]))[0])
+    def reject(self, owners: Numbers) -> None:
+        shards = self._shard_of(owners)
+        self._in_place.reject(shards)
+        if self._fetched:
+            self._fetched.reject(owners[self._is_fetched[shards]])
+
+    def error_for(self, record: int, is_damaged: bool, error_number: int) -> DataError:
+        """The error for a record that failed its check, or that could not be read."""
+        shard = int(self._shard_of(np.array([record]))[0])
         remedy = f"{REPAIR} `yt8m-grain verify` lists every bad file."
-        cause = f"it is not what was written, so the file is damaged or swapped. {remedy}"
-        if read["status"] == Status.UNREADABLE:
-            try:
-                with open(self.paths[shard], "rb") as file:
-                    os.pread(file.fileno(), int(read["length"]), int(read["offset"]))
-                cause = f"the file is cut short, or was being replaced. {remedy}"
-            except OSError as error:
-                cause = explained(error, remedy)
-        record = number - self._firsts[shard]
-        return DataError(f"{self.paths[shard]}, record {record}, cannot be read: {cause}")
+        if is_damaged:
+            cause = f"it is not what was written, so the file is damaged or swapped. {remedy}"
+        elif error_number:
+            cause = explained(OSError(error_number, os.strerror(error_number)), remedy)
+        else:
+            cause = f"the file is cut short, or was being replaced. {remedy}"
+        within = record - (self._ends[shard - 1] if shard else 0)
+        return DataError(f"{self.paths[shard]}, record {within}, cannot be read: {cause}")

@@ -1,6 +1,8 @@
 """The tables that tell the kernel what to read and where to put it."""
 
+import dataclasses
 import enum
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,22 +21,29 @@ FRAMES, VECTOR, STRING = range(3)
 # One entry for each record.
 READ = np.dtype(
     [
+        ("record", "i8"),
         ("offset", "i8"),  # Where it starts in its shard, not counting block headers.
-        ("length", "i8"),
+        ("length", "i8"),  # The bytes that its digest covers.
+        ("check_bytes", "i8"),
         ("digest", "u8"),
-        ("memory", "i8"),  # The address of bytes that were fetched already, or 0 to read a file.
-        ("descriptor", "i8"),  # The open file, or -1 to open `path` for this read alone.
-        ("path", "i8"),  # The address of a C string.
-        ("base", "i8"),  # The byte of the shard at which the file or the memory starts.
-        ("verified", "i8"),  # Whether `memory` is the record itself, whole and checked.
         ("first_frame", "i8"),  # The frame of the video at which the record starts.
         ("first_row", "i8"),  # The range of the ROW table that the record serves.
         ("last_row", "i8"),
+        ("fields", "i8"),  # Its row of the FIELD table.
+        ("verified", "i8"),  # The address of the record, if it is in memory whole and checked.
+        ("by_frames", "i8"),  # Whether its frames are checked one by one, and not its digest.
+        ("first_range", "i8"),  # Its range of the RANGE table.
+        ("last_range", "i8"),
         ("status", "i8"),
+        ("error", "i8"),  # The `errno` of a failed read, or 0 if the file was too short.
     ]
 )
 # One entry for each feature of each record. `count` is its frames, or a string's bytes.
-FIELD = np.dtype([("start", "i8"), ("count", "i8")])
+FIELD = np.dtype([("start", "i8"), ("count", "i8"), ("first_check", "i8")])
+# One entry for each part of a record that is read: where it is in the record, and in the file.
+RANGE = np.dtype(
+    [("record", "i8"), ("start", "i8"), ("stop", "i8"), ("file_start", "i8"), ("file_stop", "i8")]
+)
 # One entry for each row of the batch that is read. `stretched` is the length that every stream of
 # its video is stretched to, or 0.
 ROW = np.dtype([("number", "i8"), ("stretched", "i8")])
@@ -52,7 +61,32 @@ OUTPUT = np.dtype(
 )
 
 
-def failed(reads: np.ndarray, which: np.ndarray) -> np.ndarray:
-    """For each of `reads[which]`, whether its record could not be read or failed its check."""
-    status = reads["status"][which]
-    return (status == Status.UNREADABLE.value) | (status == Status.DAMAGED.value)
+class Tables(NamedTuple):
+    """The tables that the reads of one batch share."""
+
+    fields: np.ndarray  # `[records, features]`
+    outputs: np.ndarray
+    rows: np.ndarray
+    frames: np.ndarray  # `[B, T]`: the frames of the video that each row takes, or -1.
+
+
+class Work(NamedTuple):
+    """The reads of one batch."""
+
+    reads: np.ndarray
+    tables: Tables
+    largest: int  # The size of the largest record, with its checks.
+    held: list[object]  # All that the tables point into.
+
+
+@dataclasses.dataclass
+class Pace:
+    """What a reader has learnt of its files from earlier batches.
+
+    Attributes:
+        batches_until_warm: While this is above 0, the files are not read through mappings.
+        needs_threads: Whether the reads are slow even when many are under way.
+    """
+
+    batches_until_warm: int = 0
+    needs_threads: bool = False

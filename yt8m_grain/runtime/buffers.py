@@ -14,7 +14,10 @@ from numpy.typing import DTypeLike
 # Below this, malloc recycles memory well enough by itself.
 _SMALLEST = 2**16
 # An array this large does not stay in the CPU's caches.
-_LARGE = 2**23
+_LARGE = 2**22
+# Batches have few sizes. The spares of any more are freed, starting with those unused for longest.
+_MOST_SIZES = 12
+# Grain hands a transform nothing but its element, so the pool cannot be an argument.
 _active = threading.local()
 
 
@@ -26,12 +29,22 @@ class Pool:
     """
 
     def __init__(self, spares: int) -> None:
-        self._free: dict[int, collections.deque[mmap.mmap]] = collections.defaultdict(
-            lambda: collections.deque(maxlen=spares)
-        )
+        self._spares = spares
+        self._free: dict[int, collections.deque[mmap.mmap]] = {}
+        self._lock = threading.Lock()
+
+    def _spares_of(self, size: int) -> collections.deque[mmap.mmap]:
+        with self._lock:
+            free = self._free.pop(size, None)
+            if free is None:
+                free = collections.deque(maxlen=self._spares)
+            self._free[size] = free
+            if len(self._free) > _MOST_SIZES:
+                del self._free[next(iter(self._free))]
+        return free
 
     def take(self, size: int) -> np.ndarray:
-        free = self._free[size]
+        free = self._spares_of(size)
         try:
             buffer = free.pop()
         except IndexError:
@@ -57,7 +70,8 @@ class Pool:
 
 
 def _give_back(free: "weakref.ref[collections.deque[mmap.mmap]]", buffer: mmap.mmap) -> None:
-    if (spares := free()) is not None:
+    spares = free()
+    if spares is not None:
         spares.append(buffer)
 
 
@@ -68,6 +82,11 @@ def empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     if pool is None or size < _SMALLEST:
         return np.empty(shape, dtype)
     return pool.take(size).view(dtype).reshape(shape)
+
+
+def scratch(size: int) -> np.ndarray:
+    """At least `size` bytes to work in. The size is a power of two, so that the pool sees few."""
+    return empty((1 << size.bit_length(),), np.uint8)
 
 
 def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:

@@ -24,6 +24,11 @@ def usable_memory() -> int:
     return min(limit for limit in limits if limit > 0)
 
 
+def fits_in_memory(size: float) -> bool:
+    """Whether this many bytes of files can stay in the page cache, beside the process itself."""
+    return size <= 0.8 * usable_memory()
+
+
 def descriptor_limit() -> int:
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return limit if limit > 0 else 2**20
@@ -31,7 +36,11 @@ def descriptor_limit() -> int:
 
 def _limits(*names: str) -> Iterator[list[int]]:
     """The numbers in these files, for each control group above this process that sets them."""
-    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
+    try:
+        membership = _MEMBERSHIP.read_text()
+    except OSError:
+        return
+    for line in membership.splitlines():
         _, controllers, group = line.split(":", 2)
         for folder in (Path(group), *Path(group).parents):
             place = _CGROUPS / controllers / folder.relative_to("/")

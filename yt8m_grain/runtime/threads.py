@@ -1,8 +1,11 @@
 """The threads that make batches: how they share cores, split a large job, and are stopped."""
 
+import collections
 import concurrent.futures.thread  # noqa: F401 (its exit hook must be registered before ours)
 import contextlib
+import functools
 import itertools
+import math
 import os
 import queue
 import threading
@@ -11,14 +14,17 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from typing import TypeVar
 
+from yt8m_grain.runtime import machine
+
 T = TypeVar("T")
 R = TypeVar("R")
 
 # Handing less work than this to another thread costs more than it saves.
 _PART_BYTES = 2**22
+MOST_FILE_READERS = 128
 _POLL_SECONDS = 0.1
 _IDLE_SECONDS = 2.0
-_TURN_SECONDS = 0.005
+# Grain hands a transform nothing but its element, so the team cannot be an argument.
 _local = threading.local()
 _exiting = threading.Event()
 # Python joins Grain's threads before it runs `atexit` functions, so those would come too late.
@@ -26,33 +32,23 @@ threading._register_atexit(_exiting.set)  # type: ignore[attr-defined]
 
 
 class Team:
-    """The threads of one iterator. At most `cores` of them compute at a time.
-
-    They take turns to plan their batches. Planning is many short NumPy calls that each release the
-    GIL, so two threads that plan at once spend their time waking each other. A turn ends with the
-    first long job or wait. Nothing depends on it, so a thread waits only briefly for one.
-    """
+    """The threads of one iterator. At most `cores` of them compute at a time."""
 
     def __init__(self, cores: int) -> None:
         self.stopped = False
         self.cores = threading.Semaphore(cores)
         self._busy: set[int] = set()
-        self._turn = threading.Lock()
 
     @contextlib.contextmanager
     def member(self) -> Iterator[None]:
         """Runs the block on one of the team's cores."""
         outer, _local.team = getattr(_local, "team", None), self
         self._busy.add(threading.get_ident())
-        _end_turn()
         try:
             with self.cores:
                 _check_stopped()
-                if self._turn.acquire(timeout=_TURN_SECONDS):
-                    _local.turn = self._turn
                 yield
         finally:
-            _end_turn()
             self._busy.discard(threading.get_ident())
             _local.team = outer
 
@@ -63,11 +59,6 @@ class Team:
             time.sleep(0.001)
 
 
-def _end_turn() -> None:
-    if turn := vars(_local).pop("turn", None):
-        turn.release()
-
-
 def _check_stopped() -> None:
     team = getattr(_local, "team", None)
     if team and (team.stopped or _exiting.is_set()):
@@ -76,9 +67,9 @@ def _check_stopped() -> None:
 
 @contextlib.contextmanager
 def _lending_core() -> Iterator[None]:
-    _end_turn()
     with contextlib.ExitStack() as stack:
-        if team := getattr(_local, "team", None):
+        team = getattr(_local, "team", None)
+        if team:
             team.cores.release()
             stack.callback(team.cores.acquire)
         yield
@@ -99,44 +90,66 @@ def pause(seconds: float) -> None:
     _check_stopped()
 
 
-class _Helpers:
-    """Daemon threads that start on demand and end when idle, so they never delay an exit."""
+class Helpers:
+    """Daemon threads that start on demand and end when idle, so they never delay an exit.
 
-    def __init__(self) -> None:
-        self.reset()
-        os.register_at_fork(after_in_child=self.reset)
+    Args:
+        most: Gives the most threads that there may be. Further tasks wait for their turn.
+    """
 
-    def reset(self) -> None:
-        self._tasks: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._idle = threading.Semaphore(0)
+    def __init__(self, most: Callable[[], float] = lambda: math.inf) -> None:
+        self._most = most
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._tasks: collections.deque[Callable[[], None]] = collections.deque()
+        self._changed = threading.Condition()
+        self._count = self._idle = 0
 
     def start(self, task: Callable[[], None]) -> None:
-        if not self._idle.acquire(blocking=False):
-            threading.Thread(target=self._serve, name="yt8m-grain-helper", daemon=True).start()
-        self._tasks.put(task)
+        """Runs a task that raises nothing. Raises `RuntimeError` if no thread can be started."""
+        with self._changed:
+            if len(self._tasks) >= self._idle and self._count < self._most():
+                threading.Thread(target=self._serve, name="yt8m-grain-helper", daemon=True).start()
+                self._count += 1
+            self._tasks.append(task)
+            self._changed.notify()
 
     def _serve(self) -> None:
-        while True:
-            try:
-                self._tasks.get(timeout=_IDLE_SECONDS)()
-                self._idle.release()
-            except queue.Empty:
-                if self._idle.acquire(blocking=False):
-                    return
+        while self._run_next():
+            pass
+
+    def _run_next(self) -> bool:
+        with self._changed:
+            self._idle += 1
+            self._changed.wait_for(lambda: self._tasks, _IDLE_SECONDS)
+            self._idle -= 1
+            if not self._tasks:
+                self._count -= 1
+                return False
+            task = self._tasks.popleft()
+        task()
+        return True
 
 
-in_background = _Helpers().start
+_helpers = Helpers()
+# The threads that wait for slow files. Each holds a descriptor, so the whole process shares them.
+# Their tasks must not wait for each other.
+file_readers = Helpers(lambda: min(MOST_FILE_READERS, machine.descriptor_limit() // 8))
 
 
-def overlap(function: Callable[[T], R], items: Sequence[T], at_once: int) -> list[R]:
-    """Maps a function that mostly waits for input or output, in `at_once` threads."""
+def overlap(
+    function: Callable[[T], R], items: Sequence[T], at_once: int, helpers: Helpers = _helpers
+) -> list[R]:
+    """Maps a function that mostly waits for input or output, in up to `at_once` threads."""
     results: list[Future[R]] = [Future() for _ in items]
     taken, ended, done = itertools.count(), itertools.count(1), threading.Event()
 
     def work() -> None:
-        while (number := next(taken)) < len(items) and results[
-            number
-        ].set_running_or_notify_cancel():
+        for number in taken:
+            if number >= len(items) or not results[number].set_running_or_notify_cancel():
+                return
             try:
                 results[number].set_result(function(items[number]))
             except BaseException as error:
@@ -144,9 +157,14 @@ def overlap(function: Callable[[T], R], items: Sequence[T], at_once: int) -> lis
             if next(ended) == len(items):
                 done.set()
 
-    for _ in range(min(at_once, len(items))):
-        in_background(work)
     try:
+        for started in range(min(at_once, len(items))):
+            try:
+                helpers.start(work)
+            except RuntimeError:
+                if not started:
+                    raise
+                break  # The threads that did start will do all the work.
         if items:
             wait(done)
         return [result.result() for result in results]
@@ -157,7 +175,6 @@ def overlap(function: Callable[[T], R], items: Sequence[T], at_once: int) -> lis
 
 def share(work: Callable[[int, int], object], count: int, size: int) -> None:
     """Calls `work(first, last)` over `range(count)`, a job of `size` bytes, on any idle cores."""
-    _end_turn()
     team, most, cores = getattr(_local, "team", None), min(count, size // _PART_BYTES), 1
     while team and cores < most and team.cores.acquire(blocking=False):
         cores += 1
@@ -177,7 +194,10 @@ def share(work: Callable[[int, int], object], count: int, size: int) -> None:
                 team.cores.release()
 
     for part in range(1, cores):
-        in_background(lambda part=part: run(part))  # type: ignore[misc]
+        try:
+            _helpers.start(functools.partial(run, part))
+        except RuntimeError:
+            run(part)
     run(0)
     for error in [outcomes.get() for _ in range(cores)]:
         if error:

@@ -11,7 +11,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from yt8m_grain.runtime.compiling import helper, load
+from yt8m_grain.runtime.compiling import helper
+from yt8m_grain.runtime.memory import load
 
 _SECRET = bytes.fromhex(
     "b8fe6c3923a44bbe7c01812cf721ad1cded46de9839097db7240a4a4b7b3671f"
@@ -122,7 +123,7 @@ def _avalanche(value: np.uint64) -> np.uint64:
 
 @helper
 def digest(data: int, size: int, secret: int) -> np.uint64:
-    """The hash of `size` bytes at an address. A record always has more than 8."""
+    """The hash of `size` bytes at an address. There must be more than 8."""
     total = np.uint64(size) * _PRIME64
     if size > 240:
         total += _mix_long(data, size, secret)

@@ -29,7 +29,7 @@ class VideoChoice:
 
 
 def choose_videos(config: DataConfig, dataset: Dataset) -> VideoChoice:
-    hashes = dataset.storage.index.id_hashes
+    hashes = dataset.index.id_hashes
     masks, listed = [], {}
     if config.sample_ratio < 1:
         draws = order.derive(order.root_key(config.sample_seed, order.SAMPLE), hashes)
@@ -53,11 +53,11 @@ def choose_videos(config: DataConfig, dataset: Dataset) -> VideoChoice:
     required = class_lists.resolve(config, "require_classes")
     if required is not None:
         listed["require_classes"] = np.unique(required).astype(np.uint64)
-        storage, has = dataset.storage, np.zeros(len(dataset), bool)
+        has = np.zeros(len(dataset), bool)
         if config.segment_labels:
-            has[storage.index.segments.owners(storage.index.ratings.owners_of(required))] = True
+            has[dataset.index.segments.owners(dataset.index.ratings.owners_of(required))] = True
         else:
-            has[storage.labels(config.label_field).owners_of(required)] = True
+            has[dataset.label_lists(config.label_field).owners_of(required)] = True
         masks.append(has)
     return VideoChoice(
         np.flatnonzero(np.logical_and.reduce(masks)) if masks else None, listed, required
@@ -70,7 +70,7 @@ def check_labels(dataset: Dataset, labels: np.ndarray, num_classes: int) -> None
         raise DataError(f"{dataset.path} has label {least}. Labels start at 0: mend the sources.")
     if largest >= num_classes:
         remedy = f"Set num_classes to at least {largest + 1}."
-        if consistency.has_ids_of_both_releases(dataset.storage):
+        if consistency.has_ids_of_both_releases(dataset):
             remedy = f"{consistency.BOTH_RELEASES} Convert the shards of each release separately."
         elif 3862 <= largest < 4716:
             remedy = (

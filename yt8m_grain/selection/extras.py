@@ -3,8 +3,7 @@
 import numpy as np
 
 from yt8m_grain.config.data_config import DataConfig
-from yt8m_grain.dataset.dataset import Dataset, folders
-from yt8m_grain.dataset.storage import Extra
+from yt8m_grain.dataset.dataset import Dataset, Extra, folders
 from yt8m_grain.errors import DataError, warn
 from yt8m_grain.transforms.joins import match
 
@@ -19,23 +18,23 @@ def open_extras(config: DataConfig) -> list[Dataset]:
     return [parts[0] if len(parts) == 1 else Dataset(parts, *cache) for parts in alike.values()]
 
 
-def join(config: DataConfig, dataset: Dataset, videos: np.ndarray | None) -> None:
-    """Adds the extra fields to `dataset`, which must be this `load`'s own."""
-    storage = dataset.storage
+def join(config: DataConfig, dataset: Dataset, videos: np.ndarray | None) -> Dataset:
+    """The dataset with the fields of the extra ones."""
     for extra in open_extras(config):
         fields = extra.schema.fields
-        shared = [name for name in fields if name in storage.home(name).schema.fields]
+        shared = [name for name in fields if name in dataset.home(name).schema.fields]
         for name in shared:
             if fields[name].is_feature or name in (config.feature_names or ()):
                 raise DataError(
-                    f"The feature {name!r} is in both {storage.home(name).path} and {extra.path}. "
+                    f"The feature {name!r} is in both {dataset.home(name).path} and {extra.path}. "
                     "Write the extra dataset with another name for it."
                 )
-        hashes = extra.storage.index.id_hashes
+        hashes = extra.index.id_hashes
         places = match(dataset, hashes, videos, f"The extra input {extra.path}")
-        storage.extras |= dict.fromkeys(fields.keys() - shared, Extra(extra.storage, places))
+        dataset = dataset.with_extras(dict.fromkeys(fields.keys() - shared, Extra(extra, places)))
         if config.feature_names is None:
             warn(
                 f"No feature of {extra.path} is loaded, because feature_names is not set. Name "
                 f"those that you want there, such as {list(extra.schema.default_features())}."
             )
+    return dataset

@@ -31,8 +31,8 @@ class Listed(NamedTuple):
 
 class _Known:
     def __init__(self, dataset: Dataset) -> None:
-        self.path, self._hashes = dataset.path, np.sort(dataset.storage.index.id_hashes)
-        self.example = os.fsdecode(dataset.storage.index.ids(np.zeros(1, int))[0])
+        self.path, self._hashes = dataset.path, np.sort(dataset.index.id_hashes)
+        self.example = os.fsdecode(dataset.index.ids(np.zeros(1, int))[0])
 
     def has(self, ids: Sequence[str]) -> np.ndarray:
         hashes = hash_ids(list(map(_encoded, ids)))

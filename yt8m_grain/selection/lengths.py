@@ -31,7 +31,7 @@ def long_enough(
         )
     if not streams:
         return videos
-    counts = [dataset.storage.frame_counts(name, videos) for name in streams]
+    counts = [dataset.count_frames(name, videos) for name in streams]
     shortest, longest = functools.reduce(np.minimum, counts), functools.reduce(np.maximum, counts)
     is_stretched = config.align_frames == "stretch"
     if config.min_frames:

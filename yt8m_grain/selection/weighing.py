@@ -73,8 +73,8 @@ def weigh(config: DataConfig, rows: WholeVideos, classes: Sequence[int] | None) 
     weights[:] = 1
     if config.class_balance is not None:
         _balance(config, rows, spans, classes, weights)
-    storage = rows.dataset.storage
-    ends = np.cumsum([stored.index.records for stored in storage.manifests])[-len(shares) :]
+    dataset = rows.dataset
+    ends = np.cumsum([stored.index.records for stored in dataset.manifests])[-len(shares) :]
     sums = np.zeros(len(shares))
     for part in spans:
         if by_video:
@@ -82,7 +82,7 @@ def weigh(config: DataConfig, rows: WholeVideos, classes: Sequence[int] | None) 
         datasets = ends.searchsorted(part.videos, side="right")
         sums += np.bincount(datasets, weights[part.spans] * part.rows, len(sums))
     for number in np.flatnonzero((sums == 0) & (shares > 0)):
-        path = storage.folders[number] if config.input_weights else storage.path
+        path = dataset.folders[number] if config.input_weights else dataset.path
         raise DataError(
             f"No chosen row of {path} has a weight above 0. Check video_weights and the filters, "
             "or give it no share in input_weights."
@@ -108,7 +108,7 @@ def _check(name: str, weights: np.ndarray) -> None:
 def _shares(config: DataConfig, rows: WholeVideos) -> np.ndarray:
     if config.input_weights is None:
         return np.ones(1)
-    if len(config.input_weights) != len(folders := rows.dataset.storage.folders):
+    if len(config.input_weights) != len(folders := rows.dataset.folders):
         raise DataError(
             f"input_weights is {list(config.input_weights)}, but input_path has {len(folders)} "
             "datasets. Give one weight for each."
@@ -150,8 +150,8 @@ def _balance(
 ) -> None:
     if not 0 < (power := config.class_balance or 0) <= 1:
         raise DataError(f"class_balance is {config.class_balance}. Give a power in (0, 1].")
-    storage, is_rated = rows.dataset.storage, config.segment_labels
-    lists = storage.index.ratings if is_rated else storage.labels(config.label_field)
+    dataset, is_rated = rows.dataset, config.segment_labels
+    lists = dataset.index.ratings if is_rated else dataset.label_lists(config.label_field)
     bits = int(lists.values.max(initial=0)).bit_length()
 
     def pairs(part: _Part) -> tuple[Numbers, Numbers]:
@@ -159,7 +159,7 @@ def _balance(
         starts, counts = lists.spans(part.owners)
         items = ranges(starts, counts)
         keys = (np.arange(len(counts)) << bits).repeat(counts) + lists.values[items]
-        keys = keys[storage.index.scores[items] > 0] if is_rated else keys
+        keys = keys[dataset.index.scores[items] > 0] if is_rated else keys
         if (keys[1:] <= keys[:-1]).any():
             keys.sort()
             keys = keys[np.append(True, keys[1:] != keys[:-1])]
@@ -175,7 +175,7 @@ def _balance(
         counts[~np.isin(np.arange(len(counts)), classes)] = 0
     if not counts.any():
         raise DataError(
-            f"class_balance is set, but no chosen row of {storage.path} has a class. Unset it."
+            f"class_balance is set, but no chosen row of {dataset.path} has a class. Unset it."
         )
     distinct, which = np.unique(counts, return_inverse=True)
     context, exponent = decimal.Context(prec=20), decimal.Decimal(repr(-power))

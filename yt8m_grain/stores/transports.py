@@ -101,5 +101,5 @@ async def _from_mount(path: str, start: int, stop: int | None, _: bool) -> bytes
             except OSError as error:
                 result.set_exception(error)
 
-    threads.in_background(read)
+    threads.file_readers.start(read)
     return await asyncio.wrap_future(result)

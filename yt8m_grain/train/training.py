@@ -53,7 +53,7 @@ def train(
         it saves, and then raises `KeyboardInterrupt`.
     """
     dataset, transforms = open_dataset(config), list(transforms)
-    if not (len(dataset.storage.labels(config.label_field).values) or dataset.num_segments):
+    if not (len(dataset.label_lists(config.label_field).values) or dataset.num_segments):
         raise yt.DataError(f"{dataset.path} has no labels. Train on a split that has them.")
     if validation and validation.input_path == config.input_path:
         validation = dataclasses.replace(validation, input_path=dataset)

@@ -20,7 +20,7 @@ def match(
     """For each video, its place among these hashes of ids. Each of `videos` (by default all) must
     be there once.
     """
-    places = dataset.storage.index.places_in(hashes)
+    places = dataset.index.places_in(hashes)
     needed = places if videos is None else places[videos]
     for mark, fault, remedy in (
         (TWICE, "has the id {id!r} twice", "Keep one."),
@@ -31,7 +31,7 @@ def match(
         ),
     ):
         if len(bad := np.flatnonzero(needed == mark)):
-            id = dataset.storage.index.ids(bad[:1] if videos is None else videos[bad[:1]])[0]
+            id = dataset.index.ids(bad[:1] if videos is None else videos[bad[:1]])[0]
             raise DataError(
                 f"{name} {fault.format(id=id, count=len(bad), path=dataset.path)}. {remedy}"
             )

@@ -42,18 +42,19 @@ class AddLabels(Transform):
     label_field: str | None = None
     key: str = "labels"
     _lists: Ragged = dataclasses.field(init=False, repr=False, compare=False)
-    _width: int = dataclasses.field(init=False, repr=False, compare=False)
+    # The most labels that a row can have.
+    width: int = dataclasses.field(init=False, repr=False, compare=False)
     # Each class's new number. The last entry stands for all classes beyond the chosen ones.
     _renumbering: np.ndarray = dataclasses.field(init=False, repr=False, compare=False)
     phase = Phase.PLAN
 
     def __post_init__(self) -> None:
-        storage, classes = self.dataset.storage, [] if self.classes is None else list(self.classes)
-        lists = storage.index.ratings if self.ratings else storage.labels(self.label_field)
+        dataset, classes = self.dataset, [] if self.classes is None else list(self.classes)
+        lists = dataset.index.ratings if self.ratings else dataset.label_lists(self.label_field)
         renumbering = np.full(max(classes, default=0) + 2, _NO_CLASS, np.int32)
         renumbering[classes] = np.arange(len(classes))
         object.__setattr__(self, "_lists", lists)
-        object.__setattr__(self, "_width", int(lists.counts().max(initial=1)))
+        object.__setattr__(self, "width", int(lists.counts().max(initial=1)))
         object.__setattr__(self, "_renumbering", renumbering)
 
     def map(self, batch: Batch) -> Batch:
@@ -62,16 +63,16 @@ class AddLabels(Transform):
             raise DataError("Whole videos have no ratings. Make the rows with ExplodeSegments.")
         starts, counts = self._lists.spans(owners)
         items = ranges(starts, counts)
-        cells = items + (np.arange(len(owners)) * self._width - starts).repeat(counts)
+        cells = items + (np.arange(len(owners)) * self.width - starts).repeat(counts)
         found = self._lists.values[items]
-        classes, scores = np.full((len(owners), self._width), _NO_CLASS, np.int32), None
+        classes, scores = np.full((len(owners), self.width), _NO_CLASS, np.int32), None
         classes.put(
             cells, found if self.classes is None else self._renumbering.take(found, mode="clip")
         )
         classes[plan.videos < 0, 0] = _PADDING_ROW
         if self.ratings:
             scores = np.zeros(classes.shape, np.float32)
-            scores.put(cells, self.dataset.storage.index.scores[items])
+            scores.put(cells, self.dataset.index.scores[items])
         return {**batch, self.key: SparseLabels(classes, scores)}
 
 

@@ -10,7 +10,6 @@ from jaxtyping import Int64
 
 from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.dataset.features import Feature, choose_features
-from yt8m_grain.dataset.storage import Storage
 from yt8m_grain.errors import DataError
 from yt8m_grain.format.index import Numbers
 from yt8m_grain.format.shard_writer import SEGMENT_FRAMES
@@ -62,81 +61,119 @@ class ReadFrames(Transform):
             raise DataError(
                 "No frames are planned. Put PadFrames or SampleFrames before ReadFrames."
             )
-        frames = np.ascontiguousarray(plan.frames)
+        frames = np.ascontiguousarray(plan.frames, np.int64)
         arrays = self._allocate(frames.shape)
-        scaled = {f.name: f.width for f in self._features if f.quantized == "minmax"}
-        stored = arrays | {
-            n: buffers.empty((*frames.shape, w), np.uint8) for n, w in scaled.items()
-        }
-        storage = self.dataset.storage
-        for home in dict.fromkeys(storage.home(feature.name) for feature in self._features):
-            features = [f for f in self._features if storage.home(f.name) is home]
+        stored = dict(arrays)
+        for feature in self._scaled:
+            stored[feature.name] = buffers.empty((*frames.shape, feature.width), np.uint8)
+        for home, features in self._by_home.items():
             targets = [Target(f.name, f.has_frames, stored[f.name]) for f in features]
-            videos = storage.in_home(features[0].name, plan.videos)
-            _read(home, plan._replace(videos=videos), frames, targets)
-        for name in scaled:
-            from yt8m_grain.transforms.value_kernel import restore_frames
-
-            scales = storage.home(name).index.scales(name, storage.in_home(name, plan.videos))
-            restore_frames(stored[name], frames, *scales, arrays[name])
+            _read(home, self.dataset.in_home(features[0].name, plan.videos), plan, frames, targets)
+        for feature in self._scaled:
+            self._restore(feature.name, plan, stored[feature.name], frames, arrays[feature.name])
         for feature in self._features:
             limits = feature.quantized or self.quantized_range
             may_be_empty = plan.stretched is not None and feature.name in self._sometimes_empty
-            if feature.dtype == np.uint8 and (limits != DEFAULT_RANGE or may_be_empty):
+            if (limits != DEFAULT_RANGE or may_be_empty) and feature.dtype == np.uint8:
                 ranges = np.tile(np.array(limits, np.float32)[:, None], (len(frames), 1, 1))
                 if may_be_empty:
-                    ranges[storage.frame_counts(feature.name, plan.videos) == 0] = 0
+                    ranges[self.dataset.count_frames(feature.name, plan.videos) == 0] = 0
                 arrays[range_key(feature.name)] = ranges
         return {**batch, **arrays}
 
     @functools.cached_property
     def _sometimes_empty(self) -> set[str]:
         streams = [feature.name for feature in self._features if feature.has_frames]
-        return {name for name in streams if not self.dataset.storage.frame_counts(name).all()}
+        return {name for name in streams if not self.dataset.count_frames(name).all()}
 
-    def _allocate(self, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
-        arrays = {f.name: np.empty(shape[0], object) for f in self._features if f.is_string}
+    @functools.cached_property
+    def _scaled(self) -> list[Feature]:
+        """The features whose codes lie between each video's own extremes."""
+        return [feature for feature in self._features if feature.quantized == "minmax"]
+
+    @functools.cached_property
+    def _by_home(self) -> dict[Dataset, list[Feature]]:
+        groups: dict[Dataset, list[Feature]] = {}
+        for feature in self._features:
+            groups.setdefault(self.dataset.home(feature.name), []).append(feature)
+        return groups
+
+    @functools.cached_property
+    def _shared_columns(self) -> dict[str, slice]:
+        """The columns of each numeric feature, if they are all to share one buffer."""
         numeric = [feature for feature in self._features if not feature.is_string]
         if not (self.adjacent and len({feature.dtype for feature in numeric}) == 1):
-            return arrays | {f.name: buffers.empty((*shape, f.width), f.dtype) for f in numeric}
-        ends = list(itertools.accumulate(feature.width for feature in numeric))
-        shared = buffers.empty((*shape, ends[-1]), numeric[0].dtype)
-        return arrays | {f.name: shared[..., end - f.width : end] for f, end in zip(numeric, ends)}
+            return {}
+        ends = itertools.accumulate(feature.width for feature in numeric)
+        return {f.name: slice(end - f.width, end) for f, end in zip(numeric, ends)}
+
+    def _allocate(self, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+        arrays, columns, shared = {}, self._shared_columns, None
+        for feature in self._features:
+            if feature.is_string:
+                arrays[feature.name] = np.empty(shape[0], object)
+            elif not columns:
+                arrays[feature.name] = buffers.empty((*shape, feature.width), feature.dtype)
+            else:
+                if shared is None:
+                    width = next(reversed(columns.values())).stop
+                    shared = buffers.empty((*shape, width), feature.dtype)
+                arrays[feature.name] = shared[..., columns[feature.name]]
+        return arrays
+
+    def _restore(
+        self, name: str, plan: Plan, codes: np.ndarray, frames: np.ndarray, floats: np.ndarray
+    ) -> None:
+        from yt8m_grain.transforms.value_kernel import restore_frames
+
+        videos = self.dataset.in_home(name, plan.videos)
+        lows, steps = self.dataset.home(name).index.scales(name, videos)
+        restore_frames(codes, frames, lows, steps, floats)
 
 
 def _read(
-    storage: Storage, plan: Plan, frames: Int64[np.ndarray, "B T"], targets: list[Target]
+    dataset: Dataset,
+    videos: Numbers,
+    plan: Plan,
+    frames: Int64[np.ndarray, "B T"],
+    targets: list[Target],
 ) -> None:
-    has_strings = any(target.array.dtype == object for target in targets)
-    needed = (plan.videos if has_strings else frames[:, 0]) >= 0
-    for target in () if needed.all() else targets:
-        target.array[~needed] = b"" if target.array.dtype == object else 0
-    rows, is_cut = needed.nonzero()[0], plan.starts is not None
-    if is_cut and plan.stretched is None and _segment_records_serve(storage, targets):
-        segments = _stored_segments(storage, plan.videos[rows], frames[rows])
-        if (found := segments >= 0).any():
-            storage.readers["segment"].gather(Wanted(rows[found], segments[found], frames), targets)
-        rows = rows[~found]
+    """Fills the targets from one dataset, in which the rows' videos have these numbers."""
+    has_strings = any(target.array.dtype.hasobject for target in targets)
+    is_needed = (videos if has_strings else frames[:, 0]) >= 0
+    rows, is_cut = is_needed.nonzero()[0], plan.starts is not None
+    if len(rows) < len(videos):
+        for target in targets:
+            target.array[~is_needed] = b"" if target.array.dtype.hasobject else 0
+    if is_cut and plan.stretched is None and _segment_records_serve(dataset, targets):
+        segments = _stored_segments(dataset, videos[rows], frames[rows])
+        is_stored = segments >= 0
+        if is_stored.any():
+            wanted = Wanted(rows[is_stored], segments[is_stored], frames)
+            dataset.reader("segment").gather(wanted, targets)
+        rows = rows[~is_stored]
     if len(rows):
-        wanted = Wanted(rows, plan.videos[rows], frames, plan.stretched, will_return=is_cut)
-        storage.readers["video"].gather(wanted, targets)
+        wanted = Wanted(rows, videos[rows], frames, plan.stretched, will_return=is_cut)
+        dataset.reader("video").gather(wanted, targets)
 
 
-def _segment_records_serve(storage: Storage, targets: list[Target]) -> bool:
-    videos, segments = (storage.readers[table].shards for table in ("video", "segment"))
+def _segment_records_serve(dataset: Dataset, targets: list[Target]) -> bool:
+    if not all(dataset.index.has_field("segment", target.name) for target in targets):
+        return False
     # A whole video from the cache is quicker than a segment from a bucket.
-    is_nearer = videos.must_wait() or not segments.must_wait()
-    return is_nearer and all(storage.index.has_field("segment", t.name) for t in targets)
+    segments_are_near = not dataset.reader("segment").shards.must_wait()
+    return segments_are_near or dataset.reader("video").shards.must_wait()
 
 
 def _stored_segments(
-    storage: Storage, videos: Numbers, frames: Int64[np.ndarray, "R T"]
+    dataset: Dataset, videos: Numbers, frames: Int64[np.ndarray, "R T"]
 ) -> Numbers:
     """For each row, a small stored record that holds all its frames, or -1."""
     lowest = np.where(frames < 0, frames[:, :1], frames).min(axis=1)
     earliest = frames.max(axis=1) - SEGMENT_FRAMES + 1
-    segments = storage.index.find_segments(videos, earliest, lowest)
-    if (missing := segments < 0).any():
+    segments = dataset.index.find_segments(videos, earliest, lowest)
+    missing = segments < 0
+    if missing.any():
         # A video that one row needs whole serves its other rows too.
         segments[np.isin(videos, videos[missing])] = -1
     return segments

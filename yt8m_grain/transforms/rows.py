@@ -94,7 +94,7 @@ class WholeVideos(Transform):
 
     def _lengths(self, videos: Numbers) -> tuple[Numbers, Numbers | None]:
         """The frames that each video keeps, and the length to which its streams are stretched."""
-        counts = [self.dataset.storage.frame_counts(name, videos) for name in self._streams]
+        counts = [self.dataset.count_frames(name, videos) for name in self._streams]
         aligned = functools.reduce(
             np.maximum if self.stretch else np.minimum, counts or [np.ones_like(videos)]
         )
@@ -127,7 +127,7 @@ class ExplodeSegments(WholeVideos):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        index, videos = self.dataset.storage.index, self.videos_at(np.arange(super().num_rows))
+        index, videos = self.dataset.index, self.videos_at(np.arange(super().num_rows))
         if self.window_stride:
             counts = -(-self._lengths(videos)[0] // self.window_stride)
         else:
@@ -153,7 +153,7 @@ class ExplodeSegments(WholeVideos):
         """The rows that have ratings, in order, and the number of each one's segment."""
         if self._kept is not None:
             return np.arange(len(self._kept)), self._kept
-        stored = self.dataset.storage.index.segments
+        stored = self.dataset.index.segments
         firsts, counts = stored.spans(self.videos_at(np.arange(len(self._bounds) - 1)))
         segments = ranges(firsts, counts)
         if not self.window_stride:
@@ -165,7 +165,7 @@ class ExplodeSegments(WholeVideos):
         return rows[found], segments[found]
 
     def map(self, batch: Batch) -> Batch:
-        index, plan = self.dataset.storage.index, plan_of(batch)
+        index, plan = self.dataset.index, plan_of(batch)
         places, real = self._bounds.searchsorted(plan.rows, side="right") - 1, plan.rows >= 0
         videos, within = self.videos_at(places), plan.rows - self._bounds[places]
         if self.window_stride and self._kept is None:
@@ -205,7 +205,7 @@ class AddIds(Transform):
 
     def map(self, batch: Batch) -> Batch:
         plan = plan_of(batch)
-        ids = self.dataset.storage.index.ids(plan.videos)
+        ids = self.dataset.index.ids(plan.videos)
         if plan.starts is None:
             return {**batch, "video_ids": ids[:, None]}
         starts = plan.starts.astype(np.int32).view(StridedStarts if plan.stride > 1 else np.ndarray)

@@ -1,10 +1,13 @@
 """The compiled arithmetic on frames and labels. It runs without the GIL."""
 
 import numpy as np
+from numba import types
 
-from yt8m_grain.runtime.compiling import copy, helper, kernel, pointer, publish_writes
+from yt8m_grain.runtime.compiling import array_of, helper, kernel
+from yt8m_grain.runtime.memory import LINE, borrowed, copy, pointer, publish_writes, scale_codes
 
 _STREAMED_BYTES = 2**22
+_LAYOUT = types.UniTuple(types.int64, 3)
 
 
 @helper(fastmath={"reassoc"})
@@ -18,7 +21,10 @@ def _normalize(values: np.ndarray) -> None:
         values[column] *= scale
 
 
-@kernel
+@kernel(
+    *(_LAYOUT, types.boolean, _LAYOUT, types.boolean, array_of(np.int64), types.int64),
+    *(array_of(np.float32, 2), array_of(np.int64), array_of(np.float32, 2), types.boolean),
+)
 def map_frames(
     source: tuple[int, int, int],
     is_codes: bool,
@@ -40,11 +46,17 @@ def map_frames(
     width = terms.shape[1]
     size = width * (2 if is_bfloat16 else 4)
     scale, offset, coarse, fine = terms[0], terms[1], terms[2], terms[3]
-    values, rounded = scratch[0], scratch[1].ctypes.data
+    values, rounded = borrowed(scratch[0]), scratch[1].ctypes.data
+    is_aligned = (target[0] | target[1] | target[2] | size) % LINE == 0
+    is_plain = is_codes and len(edges) == 1 and not is_bfloat16
     for row in range(len(counts)):
         start, count = target[0] + row * target[1], max(0, min(counts[row], length))
         for frame in range(count):
             address = source[0] + row * source[1] + frame * source[2]
+            if is_plain and is_aligned and streaming:  # The usual case needs no scratch memory.
+                place = start + frame * target[2]
+                scale_codes(place, address, width, scale.ctypes.data, offset.ctypes.data)
+                continue
             if is_codes:
                 codes = pointer(address, np.uint8)
                 for column in range(width):
@@ -70,7 +82,10 @@ def map_frames(
     publish_writes()
 
 
-@kernel
+@kernel(
+    *(array_of(np.uint8, 3), array_of(np.int64, 2, readonly=True)),
+    *(array_of(np.float64), array_of(np.float64), array_of(np.float32, 3, "A")),
+)
 def restore_frames(
     codes: np.ndarray, frames: np.ndarray, lows: np.ndarray, steps: np.ndarray, target: np.ndarray
 ) -> None:
@@ -82,7 +97,10 @@ def restore_frames(
                 target[row, frame, column] = codes[row, frame, column] * step + low
 
 
-@kernel
+@kernel(
+    *(array_of(np.int32, 2, "A", readonly=True), array_of(np.float32, 2, "A", readonly=True)),
+    *(types.int64, types.float64, array_of(np.float32, 2)),
+)
 def dense_labels(
     classes: np.ndarray, scores: np.ndarray, padding_mark: int, on_padding: float, dense: np.ndarray
 ) -> bool:

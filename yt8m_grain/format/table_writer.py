@@ -1,0 +1,119 @@
+"""Writes the records of one file, and builds their columns of the index."""
+
+import array
+import os
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from yt8m_grain.errors import DataError
+from yt8m_grain.format import checks, index, manifest, record, riegeli
+from yt8m_grain.format.growing_file import GrowingFile
+from yt8m_grain.format.manifest import StoredFile
+from yt8m_grain.format.schema import Field
+from yt8m_grain.stores import files
+
+
+class TableWriter:
+    """Writes the videos or the segments of one shard to `path`. `name` is that of the table."""
+
+    def __init__(self, name: str, path: str) -> None:
+        self.name, self._path = name, path
+        # Packed arrays, because a source can have millions of records.
+        self.sizes, self._digests = array.array("q"), array.array("Q")
+        self._entries: dict[str, array.array[Any]] = {}
+        self._items: dict[str, array.array[int]] = {}
+        self._file: GrowingFile | None = None
+        self._last_record = b""
+
+    def add(self, values: dict[str, Any], fields: Mapping[str, Field]) -> None:
+        """Writes a record of these values. The index notes where each of `fields` is in it."""
+        pieces, starts = record.lay_out(values)
+        places = {name: (starts[name], len(values[name])) for name in fields}
+        self.add_record(b"".join(pieces), places, fields)
+        for name in fields:
+            value = values[name]
+            if isinstance(value, record.Scaled):
+                self._note(f"low/{name}", value.low, "d")
+                self._note(f"step/{name}", value.step, "d")
+
+    def add_record(
+        self, data: bytes, places: Mapping[str, tuple[int, int]], fields: Mapping[str, Field]
+    ) -> None:
+        """Writes a record and its checks. `places` has the start and the count of each field."""
+        if len(data) > record.MAX_RECORD_BYTES:
+            raise DataError(f"it takes {len(data)} bytes; the limit is {record.MAX_RECORD_BYTES}")
+        digest = xxhash.xxh3_64_intdigest(data)
+        self.sizes.append(len(data))
+        self._digests.append(digest)
+        if len(data) > checks.LARGEST_UNCHECKED:
+            extents = {name: checks.extent_of(fields[name], *places[name]) for name in places}
+            frame_checks, first_checks = checks.compute(data, digest, extents)
+            data += frame_checks
+            self._note("check_bytes", len(frame_checks))
+            for name, first in first_checks.items():
+                self._note(f"first_check/{name}", first)
+        self._file = self._file or GrowingFile(self._path)
+        self._file.write(data)
+        self._last_record = data
+        for name, (start, count) in places.items():
+            self._note(f"start/{name}", start)
+            self._note(f"count/{name}", count)
+
+    def _note(self, name: str, value: float, kind: str = "i") -> None:
+        """Sets the latest record's entry in a column. Records that have none get zero."""
+        column = self._entries.get(name)
+        if column is None:
+            column = self._entries[name] = array.array(kind)
+        gap = len(self.sizes) - 1 - len(column)
+        if gap:
+            column.frombytes(bytes(gap * column.itemsize))
+        column.append(value)
+
+    def add_list(self, name: str, items: Collection[int]) -> None:
+        """Gives the latest record these items of a list."""
+        self._note(f"ends/{name}", len(items))
+        if name not in self._items:
+            self._items[name] = array.array("B" if isinstance(items, bytes) else "q")
+        self._items[name].extend(items)
+
+    def columns(self, lists: tuple[str, ...] = ()) -> dict[str, np.ndarray]:
+        """The table's part of the index. This empties the table, so its memory is reused."""
+        sizes = np.asarray(self.sizes)
+        found = {"size": index.narrow(sizes), "digest": np.asarray(self._digests)}
+        for name in {*self._entries, "check_bytes", *(f"ends/{name}" for name in lists)}:
+            column = np.asarray(self._entries.pop(name, array.array("i")))
+            column = np.pad(column, (0, len(sizes) - len(column)))
+            found[name] = index.narrow(column.cumsum() if name.startswith("ends/") else column)
+        found["offset"] = index.narrow(riegeli.offsets(sizes + found["check_bytes"]))
+        columns = {f"{self.name}/{name}": column for name, column in found.items()}
+        for name in {*self._items, *lists}:
+            items = self._items.pop(name, array.array("q"))
+            columns[f"values/{name}"] = index.narrow(np.asarray(items))
+        return columns
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def publish(self, folder: str, number: int, salt: str, columns: index.Columns) -> StoredFile:
+        """Moves the file into `folder`, under a name made of its content and `salt`."""
+        assert self._file is not None
+        self.close()
+        self._check_layout(int(columns[f"{self.name}/offset"][-1]))
+        tag = xxhash.xxh3_64_hexdigest(os.fsencode(self._file.digest + salt))[:12]
+        name = manifest.shard_name(self.name, number, tag)
+        files.publish(self._path, f"{folder}/{name}")
+        return StoredFile(name, self._file.size, self._file.digest, len(self.sizes))
+
+    def _check_layout(self, offset: int) -> None:
+        """Reads the last record back by position, as training will."""
+        start, stop = riegeli.byte_range(offset, len(self._last_record))
+        with open(self._path, "rb") as file:
+            stored = np.fromfile(file, np.uint8, stop - start, offset=start)
+        blocks = np.arange(-start % riegeli.BLOCK_BYTES, len(stored), riegeli.BLOCK_BYTES)
+        headers = blocks[:, None] + np.arange(riegeli.BLOCK_HEADER)
+        if np.delete(stored, headers.ravel()).tobytes() != self._last_record:
+            raise OSError("a shard does not read back as it was written")

@@ -1,0 +1,99 @@
+"""The mapped source: files in memory, out of which the kernel copies only what it needs."""
+
+import itertools
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from yt8m_grain.format.index import Numbers
+from yt8m_grain.reading.local import LocalSource
+from yt8m_grain.reading.source import PLACE, Origin, Places, Ranges, Route
+from yt8m_grain.runtime import mappings
+
+_REVIEW_SECONDS = 1.0
+_REVIEWED_AT_ONCE = 256
+
+
+class MappedSource:
+    """Numbered files of known sizes. A local source serves whatever is not mapped.
+
+    Args:
+        sizes: The size of each file.
+        path_of: Gives the path of a file.
+        fits_in_memory: Whether what is read of them can stay in memory. If not, none is mapped.
+    """
+
+    def __init__(self, sizes: Numbers, path_of: Callable[[int], str], fits_in_memory: bool) -> None:
+        self._sizes, self._path_of = sizes, path_of
+        self._is_wanted = fits_in_memory and mappings.are_allowed()
+        self._local = LocalSource(len(sizes), path_of)
+        self._places = np.zeros(len(sizes), PLACE)  # The origin is NOWHERE unless it is mapped.
+        # A batch holds on to this dict, so a mapping is only ever dropped by replacing the dict.
+        self._mappings: dict[int, mappings.Mapping] = {}
+        self._refused: set[int] = set()
+        self._is_safe = True
+        self._review_order, self._next_review = itertools.count(), 0.0
+
+    def gaps(self, owners: Numbers, route: Route) -> Numbers | None:
+        if not (self._is_wanted and self._is_safe and route is Route.ANY):
+            return self._local.gaps(owners, route)
+        if not self._refused:
+            return None
+        return self._local.gaps(owners, route) * (self._places["memory"][owners] == 0)
+
+    def locate(self, ranges: Ranges, route: Route) -> Places:
+        if self._mappings and time.monotonic() >= self._next_review:
+            self._review()
+        if not (self._is_wanted and route is Route.ANY):
+            return self._local.locate(ranges, route)
+        self._is_safe = mappings.are_safe()
+        if not self._is_safe:
+            return self._local.locate(ranges, route)
+        places = self._mapped(ranges.owners)
+        if places.table["memory"].all():
+            return places
+        self._map(ranges.owners[places.table["memory"] == 0])
+        places = self._mapped(ranges.owners)
+        is_unmapped = places.table["memory"] == 0
+        if is_unmapped.any():
+            places.fill(is_unmapped, self._local.locate(ranges.select(is_unmapped), route))
+        return places
+
+    def reject(self, owners: Numbers) -> None:
+        """Drops these mappings. Each is unmapped once no batch reads from it any more."""
+        files = set(owners.tolist())
+        with mappings.lock:
+            self._places[owners] = np.zeros((), PLACE)
+            self._mappings = {n: kept for n, kept in self._mappings.items() if n not in files}
+        self._refused -= files
+        self._local.reject(owners)
+
+    def _mapped(self, files: Numbers) -> Places:
+        with mappings.lock:
+            return Places(self._places.take(files), [self._mappings])
+
+    def _map(self, files: Numbers) -> None:
+        for file in set(files.tolist()) - self._refused:
+            size = int(self._sizes[file])
+            mapping = mappings.map_file(self._path_of(file), size)
+            if mapping is None:
+                self._refused.add(file)
+                continue
+            with mappings.lock:
+                place = self._places[file]
+                place["memory"] = self._mappings.setdefault(file, mapping).address
+                place["origin"], place["size"] = Origin.MAPPED.value, size
+
+    def _review(self) -> None:
+        """Drops the mappings of some files that were deleted or replaced, to free their space."""
+        self._next_review = time.monotonic() + _REVIEW_SECONDS
+        with mappings.lock:
+            mapped = list(self._mappings.items())
+        gone = []
+        for _ in range(min(len(mapped), _REVIEWED_AT_ONCE)):
+            file, mapping = mapped[next(self._review_order) % len(mapped)]
+            if not mapping.is_of(self._path_of(file)):
+                gone.append(file)
+        if gone:
+            self.reject(np.array(gone))

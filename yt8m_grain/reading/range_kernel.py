@@ -1,0 +1,148 @@
+"""Compiled code that chooses, for each record, between all of it and the ranges that are used."""
+
+import numpy as np
+
+from yt8m_grain.format import checks
+from yt8m_grain.format.checks import CHECK_BYTES
+from yt8m_grain.reading.file_kernel import compiled_byte_range
+from yt8m_grain.reading.tasks import FIELD, FRAMES, OUTPUT, RANGE, READ, ROW, STRING
+from yt8m_grain.runtime.compiling import array_of, helper, kernel
+from yt8m_grain.runtime.memory import pointer
+
+# The types of the tables of `tasks.Tables`.
+WORK_TYPES = (
+    array_of(FIELD, 2),
+    array_of(OUTPUT),
+    array_of(ROW),
+    array_of(np.int64, 2, readonly=True),
+)
+# In place of a frame's number: the row has padding here, or the field has no such frame.
+PADDING, MISSING = -1, -2
+# Ranges are read if they cost no more than this share of the whole record.
+_WORTHWHILE = 0.6
+frames_per_unit = helper(checks.frames_per_unit)
+
+
+@helper(inline="always")
+def shape_of(output: np.record, field: np.record) -> tuple[int, int]:
+    """The count of a field's frames and the bytes of each. Other values count as one frame."""
+    if output.kind == FRAMES:
+        return field.count, output.frame_bytes
+    return 1, field.count if output.kind == STRING else output.frame_bytes
+
+
+@helper(inline="always")
+def stored_frame(kind: int, planned: int, count: int, stretched: int, first_frame: int) -> int:
+    """Which of a field's `count` frames serves the frame of the video that is planned."""
+    if kind == STRING:
+        return 0
+    if planned < 0:
+        return PADDING
+    if kind != FRAMES:
+        return 0
+    if stretched and not count:
+        return PADDING
+    frame = (planned * count // stretched if stretched else planned) - first_frame
+    return frame if 0 <= frame < count else MISSING
+
+
+@helper(inline="always")
+def _note(cells: int, gap: int, start: int, stop: int) -> None:
+    """Widens the wanted bytes of the cell in which `start` lies."""
+    cell = pointer(cells + start // gap * 16, np.int64)
+    cell[0], cell[1] = min(cell[0], start), max(cell[1], stop)
+
+
+@helper
+def _note_wanted(
+    read: np.record,
+    fields: np.ndarray,
+    outputs: np.ndarray,
+    rows: np.ndarray,
+    frames: np.ndarray,
+    cells: int,
+    gap: int,
+) -> None:
+    """Notes each unit that the record's rows use, and its check."""
+    end = read.length + read.check_bytes
+    for feature in range(len(outputs)):
+        output, field = outputs[feature], fields[read.fields, feature]
+        count, size = shape_of(output, field)
+        per_unit = frames_per_unit(size)
+        for place in range(read.first_row, read.last_row):
+            row = rows[place]
+            for step in range(frames.shape[1]):
+                planned = frames[row.number, step]
+                frame = stored_frame(output.kind, planned, count, row.stretched, read.first_frame)
+                unit = frame // per_unit
+                start = field.start + unit * per_unit * size
+                stop = min(start + per_unit * size, field.start + count * size)
+                check = read.length + (field.first_check - 1 + unit) * CHECK_BYTES
+                if frame >= 0 and start < stop <= read.length and check + CHECK_BYTES <= end:
+                    _note(cells, gap, start, stop)
+                    _note(cells, gap, check, check + CHECK_BYTES)
+
+
+@helper
+def _merge(cells: int, count: int, gap: int, ranges: np.ndarray, first: int) -> tuple[int, int]:
+    """Appends the cells' bytes to `ranges`. Returns their new count, and what they cost."""
+    last, cost = first, -gap
+    for number in range(count):
+        cell = pointer(cells + number * 16, np.int64)
+        start, stop = cell[0], cell[1]
+        if not stop:
+            continue
+        if last > first and start - ranges[last - 1].stop <= gap:
+            cost += max(stop - ranges[last - 1].stop, 0)
+            ranges[last - 1].stop = max(ranges[last - 1].stop, stop)
+        else:
+            ranges[last].start, ranges[last].stop = start, stop
+            last, cost = last + 1, cost + gap + stop - start
+    return last, cost
+
+
+@kernel(array_of(READ), array_of(np.int64), *WORK_TYPES, array_of(RANGE), array_of(np.int64, 2))
+def choose_ranges(
+    reads: np.ndarray,
+    gaps: np.ndarray,
+    fields: np.ndarray,
+    outputs: np.ndarray,
+    rows: np.ndarray,
+    frames: np.ndarray,
+    ranges: np.ndarray,
+    memory: np.ndarray,
+) -> int:
+    """Fills `ranges` with what to read of each record, and returns their count.
+
+    Wanted bytes that are up to the record's gap apart are merged. To do that without sorting, the
+    record is divided into cells of that size, and `memory` has room for two numbers for each.
+    Without `gaps`, every record is read whole.
+    """
+    cells: int = np.int64(memory.ctypes.data).item()
+    count = 0
+    for number in range(len(reads)):
+        read, gap = reads[number], gaps[number] if len(gaps) else 0
+        read.by_frames = read.check_bytes > 0
+        for field in fields[read.fields]:
+            if field.count and not field.first_check:
+                read.by_frames = False
+        size = read.length + read.check_bytes * read.by_frames
+        last, cost = count, size
+        if read.by_frames and gap:
+            for cell in range(size // gap + 1):
+                bounds = pointer(cells + cell * 16, np.int64)
+                bounds[0], bounds[1] = size, 0
+            _note_wanted(read, fields, outputs, rows, frames, cells, gap)
+            last, cost = _merge(cells, size // gap + 1, gap, ranges, count)
+        if last == count or cost > _WORTHWHILE * size:
+            ranges[count].start, ranges[count].stop = 0, size
+            last = count + 1
+        read.first_range, read.last_range = count, last
+        for part in range(count, last):
+            chosen = ranges[part]
+            chosen.record = read.record
+            chosen.file_start, chosen.file_stop = compiled_byte_range(
+                read.offset + chosen.start, chosen.stop - chosen.start
+            )
+        count = last
+    return count
