@@ -119,3 +119,27 @@ def test_memory_does_not_grow_with_the_size_of_the_features(tmp_path):
         assert tracemalloc.get_traced_memory()[1] < 200 * frames.nbytes / 8
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_one_bad_video_costs_one_video(videos, tmp_path, workers):
+    silent = {name: value for name, value in videos[0].items() if name != "audio"}
+    mixed = [silent, *videos[1:4], b"no example", *videos[5:12]]
+    raw = records.write_shards(tmp_path / "raw", mixed, 3)
+    records.flip(raw[0], -20)
+    cut(5)(raw[2], None)
+    with pytest.raises(yt.DataError, match=r"(?s)record 0: it lacks.*'v000'.*record 3: it fails"):
+        yt.convert(raw, tmp_path / "data", shard_bytes=1)
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="Left out 4 videos and kept 8"):
+            dataset = yt.convert(
+                raw, tmp_path / "data", shard_bytes=1, skip_bad_videos=True, workers=workers
+            )
+    assert dataset.ids.tolist() == [videos[n]["id"] for n in (1, 2, 5, 6, 7, 8, 9, 10)]
+    assert [entry["name"][4:] for entry in dataset.skipped] == [
+        "0000.tfrecord, record 0 (id 'v000')",
+        "0000.tfrecord, record 3",
+        "0001.tfrecord, record 0",
+        "0002.tfrecord, record 3",
+    ]
+    assert len(yt.export(dataset, tmp_path / "back", progress=False)) == 3

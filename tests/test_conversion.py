@@ -182,7 +182,7 @@ def test_options_name_the_id_and_the_labels(tmp_path, command):
 def test_the_real_extractor_file_converts_without_its_ragged_audio(real, tmp_path, command):
     refused = command("convert", real / "extractor", tmp_path / "data")
     assert refused.status == 1
-    assert "record 1: its 'audio' is float32[600]" in refused.err and "'mean_audio'" in refused.err
+    assert "record 0: its 'audio' is float32[299]" in refused.err and "'mean_audio'" in refused.err
     for flags in (["--features", "rgb"], ["--exclude", "audio,mean_audio", "--overwrite"]):
         assert command("convert", real / "extractor", tmp_path / "data", *flags).status == 0
         (batch,) = yt.load(yt.DataConfig(tmp_path / "data", 3))

@@ -61,12 +61,10 @@ def test_the_readme_a_table_and_export_run_from_the_wheel(raw_folder, tmp_path):
     (tmp_path / "table.csv").write_text("id,labels,x\na,1,a.npy\n")
     (tmp_path / "readme.py").write_text(python_of("README.md") + FROM_THE_WHEEL)
     out = programs.run("readme.py", cwd=tmp_path, PYTHONPATH=str(tmp_path / "site"))
-    assert out.splitlines() == [
-        "(128, 30, 1152) (128, 3862)",
-        f"{tmp_path}/data/table: 1 videos in 1 shards",
-        "exported: 1 TFRecord files",
-        "True",
-    ]
+    shapes, table, *_, exported, is_from_the_wheel = out.splitlines()
+    assert shapes == "(128, 30, 1152) (128, 3862)"
+    assert table == f"{tmp_path}/data/table: 1 videos in 1 shards"
+    assert (exported, is_from_the_wheel) == ("exported: 1 TFRecord files", "True")
     for name in ("py.typed", "configs/video_2017.yaml", "train/models.py", "../bin/yt8m-grain"):
         assert (tmp_path / "site/yt8m_grain" / name).exists()
     assert (tmp_path / f"site/yt8m_grain-{yt.__version__}.dist-info").exists()

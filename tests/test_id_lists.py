@@ -51,7 +51,8 @@ def test_files_and_ids_can_be_listed_together(config, tmp_path):
 
 
 def test_an_empty_file_leaves_nothing_out(config, tmp_path):
-    assert len(kept(config, exclude_ids=saved(tmp_path, "\n", "none.txt"))) == 37
+    empty = saved(tmp_path, "\n", "none.txt")
+    assert len(kept(config, exclude_ids=empty, accept="missing_ids")) == 37
 
 
 def test_the_real_hold_out_is_left_out(real, converted):

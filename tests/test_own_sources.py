@@ -85,8 +85,8 @@ def test_a_file_of_another_kind_points_to_write(tmp_path, command, content, kind
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_source_that_is_deleted_meanwhile_is_named(raw, tmp_path, monkeypatch, workers):
-    run = convert._run_jobs
-    monkeypatch.setattr(convert, "_run_jobs", lambda *a, **k: (raw[1].unlink(), run(*a, **k)))
+    run = convert.run_jobs
+    monkeypatch.setattr(convert, "run_jobs", lambda *a, **k: (raw[1].unlink(), run(*a, **k)))
     with pytest.raises(yt.DataError, match=r"source .*part0001.* cannot be read.*Put it back"):
         yt.convert(raw, tmp_path / "data", workers=workers, shard_bytes=1)
 

@@ -1,21 +1,36 @@
 """The errors that users can mend, and the sentences that say how."""
 
+import contextlib
 import difflib
 import errno
 import os
 import resource
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 # What `accept` can name. Each is a warning about data that may be meant as it is.
 ACCEPTABLE = (
     "dropped_frames",
     "duplicates",
+    "frame_labels",
     "label_indices",
+    "missing_ids",
     "mixed_releases",
+    "non_finite",
+    "packed_values",
+    "skipped",
     "unlabelled",
+    "unused_columns",
     "vocabulary",
+)
+# Remedies that several messages share.
+PER_FRAME_LABELS = (
+    "Store a label for each frame as an int32 array of shape [frames, 1] under a name of its own, "
+    'and load it with concat_features=False: see "Labels for each frame" in docs/own-data.md.'
+)
+OTHER_CONTAINERS = (
+    'Read it in Python and pass its arrays to yt.write: see "Other containers" in docs/own-data.md.'
 )
 _PACKAGE = os.path.dirname(__file__) + os.sep
 
@@ -36,6 +51,18 @@ def warn(message: str, accept: str | None = None) -> None:
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message + (if_meant(accept) if accept else ""), stacklevel=level)
+
+
+def warn_unless(accepted: Collection[str], word: str, message: str) -> None:
+    """Warns, unless the user has accepted this word."""
+    if word not in accepted:
+        warn(message, word)
+
+
+def tell(text: str) -> None:
+    """Prints a remark on stderr. A full or closed stderr does not stop the work."""
+    with contextlib.suppress(OSError, ValueError):
+        print(text.encode(errors="backslashreplace").decode(), file=sys.stderr)
 
 
 def if_meant(accept: str) -> str:

@@ -7,9 +7,9 @@ from yt8m_grain import __version__
 from yt8m_grain.cli import (
     cache,
     conversion,
-    inspect_verify_stats,
     show_profile,
     train_evaluate_predict,
+    verify_stats,
 )
 from yt8m_grain.cli.running import arguments, reporting
 
@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"yt8m-grain {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     conversion.add_commands(commands)
-    inspect_verify_stats.add_commands(commands)
+    verify_stats.add_commands(commands)
     show_profile.add_commands(commands)
     train_evaluate_predict.add_commands(commands)
     cache.add_commands(commands)

@@ -1,38 +1,54 @@
-"""The commands convert and export."""
+"""The commands convert, inspect and export."""
 
 import argparse
+import json
 import os
 from typing import Any
 
+from yt8m_grain.cli.running import keep_abbreviations
+from yt8m_grain.conversion import array_files, discovery, inspection
 from yt8m_grain.conversion.convert import convert
 from yt8m_grain.conversion.export import export
 from yt8m_grain.conversion.file_table import VOCABULARY, convert_table
+from yt8m_grain.conversion.options import Options
 from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError
 from yt8m_grain.stores import files
-from yt8m_grain.tables.vocabulary import Vocabulary
+from yt8m_grain.tables.layout import Layout
 
-_TABLE_ONLY = ("files", "shapes", "quantize")
 _RECORDS_ONLY = ("features", "exclude", "id_field", "label_field", "labels", "beam")
 
 
 def add_commands(commands: Any) -> None:
     parser = commands.add_parser(
         "convert",
-        help="convert TFRecords, or a table of files, into a dataset",
-        description="Converts TFRecords, or one .csv, .tsv or .txt table whose rows name .npy, "
-        ".npz or image files. If it is interrupted, the same command finishes the job.",
+        help="convert TFRecords, arrays or a table of files into a dataset",
+        description="Converts TFRecords, a folder of .npy or .npz files, or one .csv, .tsv or .txt "
+        "table whose rows name such files or images. If it is interrupted, "
+        "the same command finishes the job.",
     )
     add_conversion_arguments(parser)
     add = parser.add_argument
     add("--workers", type=int, help="the count of processes (default: one per core)")
+    keep_abbreviations(parser, "--workers", "--w", type=int)
     add(
         "--beam",
         action="store_true",
         help="run on Apache Beam, which gets every other --name=value",
     )
-    add_table_arguments(parser.add_argument_group("for a table"))
+    add_table_arguments(parser.add_argument_group("for arrays"))
     parser.set_defaults(run=_convert, unknown=[])
+
+    parser = commands.add_parser(
+        "inspect",
+        help="describe a dataset, or sources as convert would read them",
+        description="Describes a dataset or sources, and suggests a config. It writes nothing.",
+    )
+    parser.add_argument("sources", nargs="+", metavar="PATH")
+    parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+    _add_reading_arguments(parser)
+    add_table_arguments(parser.add_argument_group("for arrays"))
+    parser.set_defaults(run=_inspect)
 
     parser = commands.add_parser("export", help="write a dataset as TFRecords again")
     parser.add_argument("path", metavar="PATH", help="a dataset")
@@ -45,20 +61,39 @@ def add_conversion_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("sources", nargs="+", metavar="SOURCES", help="files, folders or globs, local or gs://")
     add("destination", metavar="DESTINATION", help="a new or empty folder, local or gs://")
+    add("--overwrite", action="store_true", help="replace another dataset")
+    add("--shard-bytes", type=int, metavar="N", help="the size to aim for in a shard")
+    _add_reading_arguments(parser)
+
+
+def _add_reading_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("--features", metavar="NAME,...", action="append", help="keep only these features")
     add("--exclude", metavar="NAME,...", action="append", default=[], help="leave these out")
     add("--id-field", metavar="KEY", help="the id's key, if it is not found by itself")
     add("--label-field", metavar="KEY", help="the labels' key, if it is not found by itself")
-    add("--skip-bad", action="store_true", help="leave bad files out, and list them")
-    add("--overwrite", action="store_true", help="replace another dataset")
-    add("--shard-bytes", type=int, metavar="N", help="the size to aim for in a shard")
+    add("--skip-bad", action="store_true", help="leave out bad files or rows, and list them")
+    keep_abbreviations(parser, "--id-field", "--i")
+    keep_abbreviations(parser, "--label-field", "--label-")
+    keep_abbreviations(parser, "--skip-bad", "--sk", action="store_true")
+    add("--skip-bad-videos", action="store_true", help="leave out only the bad videos of a file")
     add("--labels", metavar="TABLE", help="attach labels, by id, to videos that have none")
     add_label_arguments(parser)
 
 
 def add_label_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--vocabulary", metavar="TABLE", help="gives indices to labels that are names")
+    add("--vocabulary", metavar="TABLE", help="the classes' names, which the dataset keeps")
+    add("--id-column", metavar="NAME", help="the table's column of ids")
+    add("--label-column", metavar="NAME", help="its column of labels, or several of marks, as a,b")
+    add("--columns", metavar="NAME,...", help="names the columns of a table that has no header")
+    add(
+        "--where",
+        metavar="COLUMN=VALUE",
+        action="append",
+        default=[],
+        help="use only these rows of the table; also takes !=, >= and <=",
+    )
     add(
         "--accept",
         metavar="WORD",
@@ -89,7 +124,7 @@ class _Gather(argparse.Action):
 
 def _shape(text: str) -> tuple[str, list[int]]:
     name, sizes = text.split("=")
-    return name.lower(), [int(size) for size in sizes.split(",")]
+    return name, [int(size) for size in sizes.split(",")]
 
 
 def _quantization(text: str) -> tuple[str, Any]:
@@ -104,33 +139,79 @@ def summary(dataset: Dataset) -> str:
 
 def table_summary(dataset: Dataset) -> str:
     lines, fields = [summary(dataset)], dataset.schema.fields
-    if texts := [name for name, field in fields.items() if field.dtype == "bytes"]:
+    texts = [name for name, field in fields.items() if field.dtype == "bytes"]
+    if texts:
         lines.append(f"kept as text or bytes: {', '.join(texts)}")
-    if VOCABULARY in files.listing(dataset.path):
-        path = f"{dataset.path}/{VOCABULARY}"
-        lines.append(f"{path}: {len(Vocabulary.from_csv(path))} attributes")
+    if dataset.vocabulary and VOCABULARY in files.listing(dataset.path):
+        lines.append(f"{dataset.path}/{VOCABULARY}: {len(dataset.vocabulary)} attributes")
     return "\n".join(lines)
 
 
-def _convert(args: argparse.Namespace) -> None:
-    given: Any = {k: v for k, v in vars(args).items() if v not in (None, []) and v is not False}
-    del given["run"]
-    sources, pipeline_args = given.pop("sources"), given.pop("unknown", [])
-    has_ending = os.path.splitext(sources[0])[1].lower() in (".csv", ".tsv", ".txt")
-    if len(sources) > 1 or not (has_ending or given.keys() & _TABLE_ONLY):
-        _refuse(given, _TABLE_ONLY, "a single table")
-        given["beam"] = pipeline_args if args.beam else None
-        print(summary(convert(sources, **given)))
-    else:
-        _refuse(given, _RECORDS_ONLY, "TFRecords")
-        given.pop("workers", None)
-        print(table_summary(convert_table(sources[0], **given)))
+def _given(args: argparse.Namespace) -> dict[str, Any]:
+    """The flags that were set, by their names in Python."""
+    given = {k: v for k, v in vars(args).items() if v not in (None, []) and v is not False}
+    return {k: v for k, v in given.items() if k not in ("run", "sources", "unknown", "json")}
+
+
+def _is_table(sources: list[str], given: dict[str, Any]) -> bool:
+    """Whether the sources are one table of files. Its columns' names are then in lower case."""
+    ending = os.path.splitext(sources[0])[1].lower()
+    has_table_flags = given.keys() & {"files", "shapes", "quantize", *Layout._fields}
+    is_table = len(sources) == 1 and (
+        ending in (".csv", ".tsv", ".txt") or (has_table_flags and discovery.is_text(sources[0]))
+    )
+    if not is_table:
+        _refuse(given, ("files",), "a single table")
+        return False
+    _refuse(given, _RECORDS_ONLY, "TFRecords and folders of arrays")
+    given.pop("workers", None)
+    if given.pop("skip_bad_videos", False):
+        given["skip_bad"] = True
+    if "shapes" in given:
+        given["shapes"] = {name.lower(): shape for name, shape in given["shapes"].items()}
+    return True
 
 
 def _refuse(given: dict[str, Any], options: tuple[str, ...], purpose: str) -> None:
-    if wrong := given.keys() & options:
-        flag = min(wrong).replace("_", "-").replace("shapes", "shape")
+    wrong = given.keys() & options
+    if wrong:
+        flag = min(wrong).replace("_", "-")
         raise DataError(f"--{flag} is for {purpose}, which the sources are not. Leave it out.")
+
+
+def _convert(args: argparse.Namespace) -> None:
+    given = _given(args)
+    if _is_table(args.sources, given):
+        dataset = convert_table(args.sources[0], **given, summary=False)
+        print(table_summary(dataset))
+    else:
+        given["beam"] = args.unknown if args.beam else None
+        dataset = convert(args.sources, **given, summary=False)
+        print(summary(dataset))
+    print(dataset.summary)
+
+
+def _inspect(args: argparse.Namespace) -> None:
+    given = _given(args)
+    is_table = _is_table(args.sources, given)
+    folder = given.pop("files", None)
+    options = Options(**given)
+    if is_table:
+        found = inspection.of_arrays(
+            array_files.of_table(args.sources[0], folder, options), options
+        )
+    elif any(map(discovery.is_dataset, files.split_paths(args.sources))):
+        options.refuse(list(given), "is for sources, and this is a converted dataset")
+        found = inspection.of_dataset(Dataset(args.sources))
+    else:
+        sources = discovery.find(args.sources)
+        if discovery.are_arrays(sources):
+            found = inspection.of_arrays(array_files.of_folder(sources, options), options)
+        else:
+            found = inspection.of_records(sources, options)
+    print(json.dumps(found.facts, indent=1) if args.json else inspection.as_text(found))
+    if found.facts["problem"]:
+        raise DataError(found.facts["problem"])
 
 
 def _export(args: argparse.Namespace) -> None:

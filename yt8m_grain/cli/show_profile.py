@@ -8,9 +8,10 @@ from typing import Any
 
 from yt8m_grain.analysis import plots, profiling, videos
 from yt8m_grain.cli.running import read_config, settings
+from yt8m_grain.dataset import consistency
 from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError
-from yt8m_grain.tables.vocabulary import Vocabulary, named
+from yt8m_grain.tables.vocabulary import Vocabulary, as_vocabulary, named
 
 
 def add_commands(commands: Any) -> None:
@@ -26,7 +27,7 @@ def add_commands(commands: Any) -> None:
         metavar="ID",
         help="default: the first video",
     )
-    add("--vocabulary", metavar="TABLE", help="the names of the classes")
+    add("--vocabulary", metavar="TABLE", help="the classes' names (default: the dataset's)")
     add(
         "--class",
         dest="classes",
@@ -48,7 +49,9 @@ def add_commands(commands: Any) -> None:
 
 def _show(args: argparse.Namespace) -> None:
     dataset, picture = Dataset(args.path), args.plot and plots.Picture(args.plot)
-    vocabulary = Vocabulary.from_csv(args.vocabulary) if args.vocabulary else Vocabulary({})
+    if not args.vocabulary:
+        consistency.check_vocabularies([dataset], accept=())
+    vocabulary = as_vocabulary(args.vocabulary) or dataset.vocabulary or Vocabulary({})
     if args.classes is not None:
         if args.id or picture:
             raise DataError("--class lists videos. Leave it out to show or draw one of them.")
@@ -63,12 +66,11 @@ def _show(args: argparse.Namespace) -> None:
     lines = list(videos.describe(video, dataset.schema, vocabulary))
     print("\n".join(lines))
     if picture:
-        if not (names := dataset.schema.default_features()):
+        names = dataset.schema.default_features()
+        if not names:
             raise DataError(f"{dataset.path} has no frames or vectors to draw. Leave --plot out.")
-        values, has_frames = (
-            videos.features(video, dataset.schema),
-            names[0] in dataset.frame_counts,
-        )
+        values = videos.features(video, dataset.schema)
+        has_frames = names[0] in dataset.frame_counts
         title = "    ".join(lines[:2]).encode(errors="replace").decode()
         picture.draw_video(
             title, {n: values[n] for n in names}, has_frames, videos.ratings(video, vocabulary)
@@ -79,7 +81,8 @@ def _show(args: argparse.Namespace) -> None:
 def _list(dataset: Dataset, vocabulary: Vocabulary, text: str) -> None:
     if not vocabulary and any(map(str.isalpha, text)):
         raise DataError(f"--class is {text!r}. Give an index, or add --vocabulary.")
-    found = dataset.videos_with(classes := vocabulary.indices(text))
+    classes = vocabulary.indices(text)
+    found = dataset.videos_with(classes)
     names = " or ".join(named(vocabulary, label) for label in classes)
     print(f"{len(found)} videos have the class {names}", file=sys.stderr)
     for id in dataset.index.ids(found):

@@ -135,7 +135,8 @@ class DataConfig:
     vocabulary: PathLike | Vocabulary | None = setting(
         kinds.VOCABULARY,
         None,
-        "A table of class names or a `Vocabulary`, for choosing classes by name.",
+        "A file of class names or a `Vocabulary`, for choosing classes by name. The default is "
+        "the one that the dataset keeps.",
         per_host=True,
     )
     include_video_id: bool = setting(
@@ -152,8 +153,11 @@ class DataConfig:
         per_host=True,
     )
 
-    max_frames: int = setting(
-        kinds.COUNT, 300, "Videos are cut to this many frames, and padded to it.", "value"
+    max_frames: int | None = setting(
+        kinds.optional(kinds.COUNT),
+        300,
+        "Videos are cut to this many frames, and padded to it. `None` means the longest video.",
+        "value",
     )
     num_sample_frames: int | None = setting(
         kinds.COUNT, None, "Samples this many frames of each row instead of padding.", "value"

@@ -47,6 +47,10 @@ def whole(least: int, most: int = 2**31 - 1) -> Kind:
     return Kind(f"a whole number from {least} to {most}", clean)
 
 
+def optional(kind: Kind) -> Kind:
+    return Kind(f"{kind.expected}, or None", lambda v: None if v is None else kind.clean(v))
+
+
 def choice(*choices: str) -> Kind:
     def clean(value: Any) -> str:
         name = value.strip().lower() if isinstance(value, str) else np.dtype(value).name

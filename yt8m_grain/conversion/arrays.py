@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from yt8m_grain.conversion.labels import as_array
 from yt8m_grain.errors import DataError
 from yt8m_grain.format.record import Scaled
 from yt8m_grain.format.schema import RATINGS, Example, Field, Schema
+from yt8m_grain.tables.label_rows import as_array
 
 Shape = Sequence[int | None]
 Quantization = tuple[float, float] | str
@@ -34,9 +34,11 @@ class Packer:
 
     def pack(self, example: Any) -> Example:
         """The example's labels are left as they were given: indices or a multi-hot row."""
-        if not isinstance(example, Mapping) or "id" not in example:
+        example = _with_text_keys(example) if isinstance(example, Mapping) else {}
+        if "id" not in example:
             raise DataError("it must be a dict with an 'id', its 'labels' and named arrays")
-        if absent := (self.shapes.keys() | self.quantize.keys()) - example.keys():
+        absent = (self.shapes.keys() | self.quantize.keys()) - example.keys()
+        if absent:
             raise DataError(f"it has no {min(absent)!r}, which shapes or quantize names")
         identity = example["id"]
         identity = bytes(identity) if isinstance(identity, bytes) else str(identity).encode()
@@ -69,7 +71,8 @@ class Packer:
         numeric = array.dtype.kind == "f" or array.dtype == np.uint8
         is_feature = numeric and name not in RATINGS
         field = Field("feature" if has_frames else "context", array.dtype.name, width, is_feature)
-        if (own := getattr(value, "quantized", None)) and self.quantize.get(name, own) == own:
+        own = getattr(value, "quantized", None)
+        if own and self.quantize.get(name, own) == own:
             return array, field._replace(quantized=own)
         if name not in self.quantize:
             return array, field
@@ -83,6 +86,19 @@ class Packer:
         # The inverse of Dequantize.
         codes = _round((exact - low - (high - low) / 512) * 255 / (high - low))
         return codes, field._replace(dtype="uint8", quantized=(low, high))
+
+
+def _with_text_keys(example: Mapping[Any, Any]) -> dict[str, Any]:
+    """Keys can be bytes, as those of an HDF5 file or of an old pickle are."""
+    named = {}
+    for key, value in example.items():
+        if not isinstance(key, str | bytes):
+            raise DataError(f"it has the key {key!r}, where every key must be a string")
+        name = key.decode(errors="backslashreplace") if isinstance(key, bytes) else key
+        if name in named:
+            raise DataError(f"it has the key {name!r} twice, as text and as bytes")
+        named[name] = value
+    return named
 
 
 def _label_key(example: Mapping[str, Any]) -> str:

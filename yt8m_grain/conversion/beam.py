@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from yt8m_grain.conversion import discovery
 from yt8m_grain.conversion.jobs import Job, convert_shard
+from yt8m_grain.conversion.options import Options
 from yt8m_grain.conversion.run import Runner, run_conversion
 from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import missing_extra
@@ -33,7 +35,9 @@ def convert_on_beam(
     **options: Any,
 ) -> Dataset:
     """`yt.convert` with `beam`, under the name that copies of the first Beam script call."""
-    return run_conversion(beam_runner(pipeline_args), sources, destination, **options)
+    return run_conversion(
+        beam_runner(pipeline_args), discovery.find(sources), destination, Options(**options)
+    )
 
 
 def _convert_shard(job: str) -> None:

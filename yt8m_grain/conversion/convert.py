@@ -1,24 +1,26 @@
-"""`convert`, and the runner that uses every core of this machine."""
+"""`convert`: TFRecords, files of arrays or an older dataset become a dataset."""
 
-import contextlib
 import functools
-import queue
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Mapping, Sequence
 
-from yt8m_grain.conversion import discovery, processes
+from yt8m_grain.conversion import array_files, discovery
+from yt8m_grain.conversion.arrays import Quantization, Shape
 from yt8m_grain.conversion.beam import beam_runner
-from yt8m_grain.conversion.jobs import Job, Progress, convert_shard
-from yt8m_grain.conversion.progress import progress_bar
+from yt8m_grain.conversion.local_runner import run_jobs
+from yt8m_grain.conversion.options import Options
 from yt8m_grain.conversion.run import run_conversion
+from yt8m_grain.conversion.summary import announced
 from yt8m_grain.conversion.upgrade import upgrade
+from yt8m_grain.conversion.write import store
 from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError
-from yt8m_grain.runtime import machine
 from yt8m_grain.stores import files
+from yt8m_grain.tables.layout import Layout
 
-# A worker takes a second or two to start, which less than this would not repay.
-_BYTES_PER_WORKER = 2**26
+_NOT_FOR_A_DATASET = (
+    *("features", "exclude", "id_field", "label_field", "labels", "shapes", "quantize"),
+    *("shard_bytes", *Layout._fields),
+)
 
 
 def convert(
@@ -38,6 +40,14 @@ def convert(
     vocabulary: files.PathLike | None = None,
     accept: str | Sequence[str] = (),
     beam: Sequence[str] | None = None,
+    id_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
+    columns: str | Sequence[str] | None = None,
+    where: str | Sequence[str] = (),
+    shapes: Mapping[str, Shape] | None = None,
+    quantize: Mapping[str, Quantization] | None = None,
+    skip_bad_videos: bool = False,
+    summary: bool | None = None,
 ) -> Dataset:
     """Converts TFRecords into a dataset, losslessly and all or nothing.
 
@@ -47,7 +57,8 @@ def convert(
     Args:
         sources: A file, a folder, a glob, a comma-separated string or a list of these, local or
             `gs://`. Records keep their order: files sorted by path, then file order. A converted
-            dataset is rewritten in the current format, with the same rows and states.
+            dataset is rewritten in the current format, with the same rows and states. If the files
+            are `.npy` or `.npz`, each is one video, and its name is the id.
         destination: A new or empty folder, local or `gs://`.
         features: Keeps only these fields, besides the id, the labels and the ratings.
         exclude: Leaves these fields out.
@@ -59,10 +70,22 @@ def convert(
         workers: The number of processes. The result does not depend on it.
         progress: Shows a progress bar on stderr.
         labels: A table with the columns `id` and `labels`, for videos that have no labels.
-        vocabulary: A table that gives indices to the names in `labels`.
+        vocabulary: The names of the classes, which the dataset keeps. It gives indices to the
+            names in `labels`.
         accept: Warnings to silence, by the word that each of them gives.
         beam: Apache Beam's pipeline options, such as `["--runner=DataflowRunner"]`. If they are
             given, even as `[]`, Beam writes the shards. The result is the same.
+        id_column: The column of `labels` that has the ids.
+        label_column: Its column that has the labels, or several that each mark one class.
+        columns: The names of its columns, if it has no header.
+        where: Conditions such as `"split=train"` or `"score>=0.5"`. Only the rows of `labels`
+            that meet all of them are used.
+        shapes: For TFRecords, `(None, width)` for each vector that is a run of flattened frames.
+            For arrays, as in `write`.
+        quantize: For arrays, as in `write`.
+        skip_bad_videos: Leaves bad videos out, keeps the rest of their files, and lists them in
+            `Dataset.skipped`.
+        summary: Prints on stderr what was read and how. The default follows `progress`.
 
     Returns:
         The dataset.
@@ -73,72 +96,37 @@ def convert(
     """
     if workers is not None and workers < 1:
         raise DataError(f"workers is {workers}. Give 1 or more, or leave it out to use every core.")
-    paths = files.split_paths(sources)
-    if len(paths) == 1 and discovery.is_dataset(paths[0]):
-        unusable: dict[str, object] = {
-            "features": features,
-            "exclude": exclude,
-            "id_field": id_field,
-        }
-        unusable |= {"label_field": label_field, "shard_bytes": shard_bytes, "labels": labels}
-        for option, value in (
-            unusable | {"vocabulary": vocabulary, "beam": beam == [] or beam}
-        ).items():
-            if value:
-                raise DataError(
-                    f"{paths[0]} is a dataset, which is copied as it is. Leave {option} out."
-                )
-        return upgrade(paths[0], destination, overwrite, workers, progress)
-    return run_conversion(
-        functools.partial(_run_jobs, workers=workers, progress=progress)
-        if beam is None
-        else beam_runner(beam),
-        paths,
-        destination,
+    options = Options(
         features=features,
         exclude=exclude,
         id_field=id_field,
         label_field=label_field,
-        skip_bad=skip_bad,
-        overwrite=overwrite,
-        shard_bytes=shard_bytes,
         labels=labels,
         vocabulary=vocabulary,
+        id_column=id_column,
+        label_column=label_column,
+        columns=columns,
+        where=where,
+        shapes=shapes,
+        quantize=quantize,
+        skip_bad=skip_bad,
+        skip_bad_videos=skip_bad_videos,
+        overwrite=overwrite,
+        shard_bytes=shard_bytes,
         accept=accept,
     )
-
-
-def _run_jobs(jobs: list[Job], workers: int | None, progress: bool) -> None:
-    size = sum(job.size for job in jobs)
-    count = min(len(jobs), workers or min(machine.usable_cores(), 1 + size // _BYTES_PER_WORKER))
-    with progress_bar("Converting", size, progress) as bar, contextlib.ExitStack() as stack:
-        if count == 1:
-            for job in jobs:
-                convert_shard(job, bar.update)
-            return
-        pool = ThreadPoolExecutor(count)
-        stack.callback(pool.shutdown, cancel_futures=True)
-        idle: queue.SimpleQueue[processes.Worker] = queue.SimpleQueue()
-        for _ in range(count):
-            idle.put(stack.enter_context(contextlib.closing(processes.Worker(_serve))))
-        # Largest first, so that no core is left with a long shard at the end.
-        ordered = sorted(jobs, key=lambda job: -job.size)
-        for task in as_completed(pool.submit(_delegate, idle, job, bar.update) for job in ordered):
-            task.result()
-
-
-def _delegate(idle: "queue.SimpleQueue[processes.Worker]", job: Job, progress: Progress) -> None:
-    worker = idle.get()
-    try:
-        worker.send({"job": job.to_json()})
-        while "progress" in (reply := worker.receive()):
-            progress(reply["progress"])
-    finally:
-        idle.put(worker)
-
-
-def _serve(channel: processes.Channel) -> None:
-    while True:
-        job = Job.from_json(channel.receive()["job"])
-        convert_shard(job, lambda size: channel.send({"progress": size}))
-        channel.send({})
+    paths = files.split_paths(sources)
+    is_dataset = len(paths) == 1 and discovery.is_dataset(paths[0])
+    found = [] if is_dataset else discovery.find(paths)
+    if beam is not None and (is_dataset or discovery.are_arrays(found)):
+        raise DataError(f"Beam converts only TFRecords, which {paths[0]} is not. Leave beam out.")
+    if is_dataset:
+        options.refuse(_NOT_FOR_A_DATASET, f"cannot change the dataset {paths[0]}, which is copied")
+        dataset = upgrade(paths[0], destination, options, workers, progress)
+    elif discovery.are_arrays(found):
+        dataset = store(array_files.of_folder(found, options), destination, options)
+    else:
+        locally = functools.partial(run_jobs, workers=workers, progress=progress)
+        runner = locally if beam is None else beam_runner(beam)
+        dataset = run_conversion(runner, found, destination, options)
+    return announced(dataset, progress if summary is None else summary)

@@ -1,4 +1,4 @@
-"""Finds the TFRecord files that the user means."""
+"""Finds the source files that the user means."""
 
 import collections
 import glob
@@ -7,11 +7,13 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from yt8m_grain.conversion import framing
 from yt8m_grain.dataset.consistency import RELEASE_FEATURES
 from yt8m_grain.errors import DataError, explained
 from yt8m_grain.format.manifest import OUR_FILES, WORK
 from yt8m_grain.format.schema import Schema
 from yt8m_grain.stores import files
+from yt8m_grain.tables.file_rows import ARRAYS
 
 # What else a download folder holds. Anything not listed here must be a TFRecord.
 _CLUTTER = re.compile(
@@ -57,6 +59,19 @@ def find(patterns: Any) -> list[Source]:
     ]
 
 
+def are_arrays(sources: Iterable[Source]) -> bool:
+    return all(source.path.lower().endswith(ARRAYS) for source in sources)
+
+
+def is_text(path: files.PathLike) -> bool:
+    """Whether this is one file that begins with text, as no TFRecord or array does."""
+    path = files.normalize(path)
+    if not files.size(path):
+        return False
+    with files.open_file(path) as file:
+        return framing.is_text(file.read(512))
+
+
 def is_dataset(path: str) -> bool:
     """Whether this is the folder of a converted dataset, even an unfinished one."""
     try:
@@ -100,7 +115,8 @@ def missing_shards(sources: Iterable[Source], schema: Schema) -> list[str]:
         return []
     splits = collections.defaultdict(set)
     for source in sources:
-        if match := _RELEASE_SHARD.fullmatch(os.path.basename(source.path)):
+        match = _RELEASE_SHARD.fullmatch(os.path.basename(source.path))
+        if match:
             splits[match[1]].add(match[2])
     expected = 4096 if schema.id_field == "video_id" else 3844
     warnings = []

@@ -6,13 +6,14 @@ import os
 import shutil
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
 from yt8m_grain.conversion import framing
+from yt8m_grain.conversion.facts import label_rows_of
 from yt8m_grain.conversion.parser import sequence_example
 from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError, explained, warn
@@ -108,6 +109,8 @@ def _write(
     is_compressed = bool({"gzip", "zlib"} & set(layout))
     packer = zlib.compressobj(1, wbits=zlib.MAX_WBITS + 16 * ("gzip" in layout))
     keys = {k: source.get(k, getattr(dataset.schema, k)) for k in ("id_field", "label_field")}
+    origin = dataset.manifests[0].origin
+    flattened = (origin["options"] or {}).get("frame_widths", ())
     at_once = _READ_AT_ONCE if files.is_remote(dataset.path) else 1
     for first in range(0, len(videos), at_once):
         chosen = videos[first : first + at_once]
@@ -117,7 +120,9 @@ def _write(
             else [dataset[chosen[0]]]
         )
         for video in found:
-            record = _serialize(video, dataset.schema, **keys)
+            if origin["sources"]:
+                video["labels"] = label_rows_of(origin).restore(video["labels"])
+            record = _serialize(video, dataset.schema, flattened, **keys)
             data = record if "bare" in layout else framing.frame(record)
             file.write(packer.compress(data) if is_compressed else data)
         bar.update(len(chosen))
@@ -126,7 +131,11 @@ def _write(
 
 
 def _serialize(
-    video: dict[str, Any], schema: Schema, id_field: str | None, label_field: str | None
+    video: dict[str, Any],
+    schema: Schema,
+    flattened: Collection[str],
+    id_field: str | None,
+    label_field: str | None,
 ) -> bytes:
     """An `Example` has the same bytes as a `SequenceExample` with no feature lists."""
     message = sequence_example()()
@@ -138,7 +147,7 @@ def _serialize(
         if isinstance(field.quantized, tuple):
             value = dequantize(value, field.quantized)
         key = _original_key(name, video)
-        if field.source == "feature":
+        if field.source == "feature" and name not in flattened:
             steps = message.feature_lists.feature_list[key].feature
             for frame in value:
                 _fill(steps.add(), frame)

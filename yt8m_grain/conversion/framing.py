@@ -1,7 +1,7 @@
 """Splits a TFRecord file, plain, GZIP or ZLIB, into checked records.
 
 TensorFlow's own reader takes only paths, so it could not read a bucket through fsspec, or
-hash a source in the same pass. TensorFlow parses the records (`examples.py`).
+hash a source in the same pass. TensorFlow parses the records (`parser.py`).
 """
 
 import io
@@ -13,19 +13,20 @@ from typing import IO, Any
 
 import google_crc32c
 
-from yt8m_grain.errors import DataError
+from yt8m_grain.errors import OTHER_CONTAINERS, DataError
 from yt8m_grain.format.record import MAX_RECORD_BYTES
 
 _HEADER = struct.Struct("<QI")
 _CUT_SHORT = "the file is cut short"
-_ARRAYS = "Read it in Python, and pass its arrays to yt.write."
-_ARCHIVE = f"If it holds TFRecords, unpack it first. Otherwise: {_ARRAYS}"
+_ARCHIVE = f"If it holds TFRecords, unpack it first. Otherwise: {OTHER_CONTAINERS}"
+_ARRAY_RECORD = f"If it is of a converted dataset, give that folder. Otherwise: {OTHER_CONTAINERS}"
 # Files that are whole, but of another kind: how each begins, what it is, and what to do.
 _FOREIGN = (
-    (rb"PAR1", "a Parquet file", _ARRAYS),
-    (rb"\x89HDF", "an HDF5 file", _ARRAYS),
-    (rb"\x93NUMPY", "a .npy file", f"{_ARRAYS} Or convert a table that names such files."),
-    (rb"ARROW1|SQLite format|\x80[\x02-\x05]", "an Arrow, SQLite or pickle file", _ARRAYS),
+    (rb"PAR1", "a Parquet file", OTHER_CONTAINERS),
+    (rb"\x89HDF", "an HDF5 file", OTHER_CONTAINERS),
+    (rb"\x93NUMPY", "a .npy file", "Give it the ending .npy, and convert it apart from TFRecords."),
+    (rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f", "an ArrayRecord file", _ARRAY_RECORD),
+    (rb"ARROW1|SQLite format|\x80[\x02-\x05]", "an Arrow, SQLite or pickle file", OTHER_CONTAINERS),
     (rb"PK\x03\x04", "a zip or .npz file", _ARCHIVE),
     (rb"(?s).{257}ustar", "a tar archive", _ARCHIVE),
     (rb"BZh\d|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf", "a bzip2, xz, zstd or 7z file", _ARCHIVE),
@@ -79,9 +80,11 @@ class _Inflating(io.RawIOBase):
             data = self._pending or self._file.read(2**16)
             if not data and self._stream is None:
                 return 0
-            if self._stream is None and not (data := data.lstrip(b"\0")):
-                self._pending = b""  # Some tools pad a compressed file with zeros.
-                continue
+            if self._stream is None:
+                data = data.lstrip(b"\0")  # Some tools pad a compressed file with zeros.
+                if not data:
+                    self._pending = b""
+                    continue
             self._stream = self._stream or zlib.decompressobj(zlib.MAX_WBITS | 32)
             try:
                 plain = self._stream.decompress(data, len(buffer))
@@ -106,7 +109,7 @@ def _is_message(start: bytes) -> bool:
     return bool(re.match(rb"(\x0a\x00)?[\x0a\x12]([\x80-\xff]{0,4}[\x00-\x7f]\x0a){2}", start))
 
 
-def _is_text(start: bytes) -> bool:
+def is_text(start: bytes) -> bool:
     return len(start) >= _HEADER.size and not re.search(rb"[\x00-\x08\x0e-\x1f]", start)
 
 
@@ -116,8 +119,9 @@ def frame(record: bytes) -> bytes:
     return b"".join([length, checks[0], record, checks[1]])
 
 
-def records(file: IO[bytes], hasher: Any, layout: list[str]) -> Iterator[bytes]:
-    """Each record of `file`. A `DataError` says what is wrong with the next one.
+def records(file: IO[bytes], hasher: Any, layout: list[str]) -> Iterator[bytes | DataError]:
+    """Each record of `file`. A damaged one is yielded as a `DataError`, which is raised
+    instead if the records after it cannot be found.
 
     `layout` gains "gzip" or "zlib" if the file is compressed, and "bare" if it is one message with
     no framing, as MediaPipe writes.
@@ -126,14 +130,15 @@ def records(file: IO[bytes], hasher: Any, layout: list[str]) -> Iterator[bytes]:
     start = stream.peek(_HEADER.size)[:512]
     if start and not _is_header(start[: _HEADER.size]):
         is_zlib = start[0] & 0x8F == 8 and int.from_bytes(start[:2]) % 31 == 0
-        if start.startswith(b"\x1f\x8b") or (is_zlib and not _is_text(start)):
+        if start.startswith(b"\x1f\x8b") or (is_zlib and not is_text(start)):
             layout.append("zlib" if is_zlib else "gzip")
             stream = io.BufferedReader(_Inflating(stream), 2**16)
             start = stream.peek(_HEADER.size)[:512]
     if start and not _is_header(start[: _HEADER.size]):
         if _is_message(start):
             layout.append("bare")
-            if len(message := stream.read(MAX_RECORD_BYTES + 1)) > MAX_RECORD_BYTES:
+            message = stream.read(MAX_RECORD_BYTES + 1)
+            if len(message) > MAX_RECORD_BYTES:
                 raise DataError(f"it is over a record's limit of {MAX_RECORD_BYTES} bytes")
             yield message
             return
@@ -143,8 +148,10 @@ def records(file: IO[bytes], hasher: Any, layout: list[str]) -> Iterator[bytes]:
         for pattern, kind, remedy in _FOREIGN:
             if re.match(pattern, start) and (start[3:8].strip(b"\0") or b"ustar" in pattern):
                 raise ForeignFileError(f"this is {kind}, not a TFRecord. {remedy}")
-        if _is_text(start):
-            raise ForeignFileError(f"this is text, not a TFRecord. If it has features: {_ARRAYS}")
+        if is_text(start):
+            raise ForeignFileError(
+                f"this is text, not a TFRecord. If it has features: {OTHER_CONTAINERS}"
+            )
     while header := stream.read(_HEADER.size):
         if len(header) < _HEADER.size:
             raise DataError(_CUT_SHORT)
@@ -157,5 +164,6 @@ def records(file: IO[bytes], hasher: Any, layout: list[str]) -> Iterator[bytes]:
         if len(footer) < 4:
             raise DataError(_CUT_SHORT)
         if checksum(record) != int.from_bytes(footer, "little"):
-            raise DataError("it fails its checksum, so the file is damaged")
-        yield record
+            yield DataError("it fails its checksum, so the file is damaged")
+        else:
+            yield record

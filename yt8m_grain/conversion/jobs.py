@@ -2,30 +2,20 @@
 
 import dataclasses
 import json
-import os
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import xxhash
 
-from yt8m_grain.conversion import framing
 from yt8m_grain.conversion.discovery import Source
 from yt8m_grain.conversion.parser import Parser
-from yt8m_grain.errors import DataError, ExplainedError, explained
+from yt8m_grain.conversion.scanning import Progress, scan
+from yt8m_grain.errors import DataError
 from yt8m_grain.format import manifest
 from yt8m_grain.format.manifest import StoredFile
 from yt8m_grain.format.record import decode_record, lay_out
-from yt8m_grain.format.schema import Example, Schema
+from yt8m_grain.format.schema import Schema
 from yt8m_grain.format.shard_writer import Part, ShardWriter
 from yt8m_grain.stores import files
-
-Progress = Callable[[int], object]
-_PROGRESS_BYTES = 2**24
-_DOWNLOAD_AGAIN = "Download or copy the file again, or leave it out with --skip-bad."
-DROP_FIELD = (
-    "Convert files of different datasets separately, leave a field out with --exclude NAME, or "
-    "leave the file out with --skip-bad."
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +24,8 @@ class Job:
     number: int
     sources: list[Source]
     parser: Parser
+    # If set, videos that are bad or do not fit this schema are left out, and spoil no source.
+    usual: Schema | None = None
 
     @property
     def size(self) -> int:
@@ -42,17 +34,22 @@ class Job:
     @property
     def receipt_name(self) -> str:
         """Differs if a source or an option does, but not if the shard is only renumbered."""
-        key = json.dumps([manifest.VERSION, self.sources, self.parser.options()])
+        key = json.dumps([manifest.VERSION, self.sources, self.parser.options(), self._usual()])
         return f"{xxhash.xxh3_128_hexdigest(key.encode())}.receipt"
 
+    def _usual(self) -> dict[str, Any] | None:
+        return self.usual.to_json() if self.usual else None
+
     def to_json(self) -> str:
-        return json.dumps(dataclasses.asdict(self))
+        parts = [self.folder, self.number, self.sources, self.parser.options(), self._usual()]
+        return json.dumps(parts)
 
     @classmethod
     def from_json(cls, text: str) -> "Job":
-        job = json.loads(text)
-        sources = [Source(*source) for source in job["sources"]]
-        return cls(job["folder"], job["number"], sources, Parser.from_options(job["parser"]))
+        folder, number, listed, options, usual = json.loads(text)
+        sources = [Source(*source) for source in listed]
+        schema = Schema.from_json(usual) if usual else None
+        return cls(folder, number, sources, Parser.from_options(options), schema)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,63 +88,10 @@ def _seal(body: bytes) -> bytes:
 def convert_shard(job: Job, progress: Progress = lambda size: None) -> None:
     """Writes the shard and its receipt. A bad source is noted there, and the rest are checked."""
     with ShardWriter(job.folder, job.number) as writer:
-        reports = {s.path: scan(s, job.parser, writer.add, progress) for s in job.sources}
+        reports = {
+            source.path: scan(source, job.parser, writer.add, progress, job.usual)
+            for source in job.sources
+        }
         good = not any("problem" in report for report in reports.values())
         part = writer.finish(salt=job.sources[0].name) if good else None
     Receipt(reports, part).save(f"{job.folder}/{manifest.WORK}/{job.receipt_name}")
-
-
-def scan(
-    source: Source, parser: Parser, consume: Callable[[Example], None], progress: Progress
-) -> dict[str, Any]:
-    """Hands each example of a source to `consume`, and returns the source's report."""
-    hasher = xxhash.xxh3_128()
-    schema: Schema | None = None
-    layout: list[str] = []
-    count, stem = 0, os.fsencode(os.path.basename(source.path))
-    largest, attached, unlisted, remedy = -1, 0, 0, _DOWNLOAD_AGAIN
-    try:
-        for record in _records(source, hasher, layout, progress):
-            is_bare = "bare" in layout
-            remedy = _DOWNLOAD_AGAIN if is_bare else DROP_FIELD
-            example, remedy = parser.parse(record, b"%s:%d" % (stem, count), is_bare), DROP_FIELD
-            if parser.labels and not len(example.labels):
-                listed = parser.labels.attach(example)
-                example = listed or example
-                attached, unlisted = attached + bool(listed), unlisted + (not listed)
-            schema = schema.merge(example.schema) if schema else example.schema
-            consume(example)
-            largest = max([largest, *example.labels.tolist()])
-            count, remedy = count + 1, _DOWNLOAD_AGAIN
-    except framing.ForeignFileError as error:
-        return {"problem": f"record 0: {error} To leave it out, pass --skip-bad."}
-    except DataError as error:
-        return {"problem": f"record {count}: {error}. {remedy}"}
-    return {
-        "hash": hasher.hexdigest(),
-        "records": count,
-        "schema": schema and schema.to_json(),
-        "layout": layout,
-        "largest_label": largest,
-        "attached": attached,
-        "unlisted": unlisted,
-        "last_id": os.fsdecode(example.id) if count else None,
-    }
-
-
-def _records(source: Source, hasher: Any, layout: list[str], progress: Progress) -> Iterator[bytes]:
-    reported = 0
-    try:
-        with files.filesystem(source.path).open(source.path, "rb", block_size=2**24) as file:
-            for record in framing.records(file, hasher, layout):
-                yield record
-                if (done := file.tell()) - reported >= _PROGRESS_BYTES:
-                    progress(done - reported)
-                    reported = done
-            if file.tell() != source.size:
-                raise ExplainedError("it changed while it was being read. Wait until it is whole.")
-    except OSError as error:
-        cause = explained(error, "Put it back, or leave it out of the sources.")
-        raise ExplainedError(f"the source {source.path} cannot be read: {cause}") from None
-    finally:
-        progress(source.size - reported)

@@ -1,19 +1,18 @@
 """Attaches labels from a table, by id, to sources that have none."""
 
 import dataclasses
-import functools
-import os
-from typing import NamedTuple
+import json
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from yt8m_grain.conversion.labels import LABEL_COLUMNS, LabelColumns, Reading
-from yt8m_grain.errors import DataError, explained
+from yt8m_grain.errors import DataError, explained, warn, warn_unless
 from yt8m_grain.format.schema import Example
-from yt8m_grain.selection.id_lists import named_column
 from yt8m_grain.stores import files
-from yt8m_grain.tables import delimited
-from yt8m_grain.tables.vocabulary import Vocabulary
+from yt8m_grain.tables.labels_by_id import LabelsById
+from yt8m_grain.tables.layout import Layout
+from yt8m_grain.tables.vocabulary import as_vocabulary
 
 
 class LabelTable(NamedTuple):
@@ -21,64 +20,70 @@ class LabelTable(NamedTuple):
 
     path: str
     vocabulary: str | None
-    accept: bool  # Whether zeros and ones are class indices.
+    are_indices: bool  # Whether zeros and ones are class indices.
     digest: str
+    layout: Layout = Layout()
 
     @classmethod
-    def open(
-        cls, path: files.PathLike, vocabulary: files.PathLike | None, accept: bool
+    def of(
+        cls,
+        path: files.PathLike,
+        vocabulary: files.PathLike | None,
+        layout: Layout,
+        accept: Collection[str],
     ) -> "LabelTable":
-        paths = files.normalize(path), files.normalize(vocabulary) if vocabulary else None
+        path = files.normalize(path)
+        vocabulary = files.normalize(vocabulary) if vocabulary else None
         try:
-            table = cls(*paths, accept, "".join(files.digest(p) for p in paths if p))
+            digest = "".join(map(files.digest, filter(None, [path, vocabulary])))
         except OSError as error:
             raise DataError(f"A table cannot be read: {explained(error)}") from None
-        _labels_by_id(table)
-        return table
+        return cls(path, vocabulary, "label_indices" in accept, digest, layout)
 
-    @property
-    def first_id(self) -> str:
-        return os.fsdecode(next(iter(_labels_by_id(self))))
+    def to_json(self) -> list[Any]:
+        """The layout is left out unless it is set, as in format version 1."""
+        return json.loads(json.dumps(self if any(self.layout) else self[:4]))
+
+    @classmethod
+    def from_json(cls, stored: list[Any]) -> "LabelTable":
+        table = cls(*stored[:4])
+        return table._replace(layout=Layout.of(*stored[4])) if stored[4:] else table
+
+    def read(self, accept: Collection[str]) -> LabelsById:
+        """Reads the table with its warnings, and keeps it for `attach`."""
+        table = LabelsById(self.path, self.layout, as_vocabulary(self.vocabulary), accept)
+        _latest.clear()
+        _latest[self] = table
+        return table
 
     def attach(self, example: Example) -> Example | None:
         """The example with its labels, or None if the table does not list it."""
-        if (labels := _labels_by_id(self).get(example.id)) is None:
+        table = _latest.get(self) or self.read(["label_indices"] if self.are_indices else [])
+        labels = table.get(example.id)
+        if labels is None:
             return None
-        schema = dataclasses.replace(
-            example.schema, label_field=example.schema.label_field or "labels"
-        )
+        label_field = example.schema.label_field or "labels"
+        schema = dataclasses.replace(example.schema, label_field=label_field)
         return dataclasses.replace(example, labels=np.array(labels, np.int64), schema=schema)
 
 
-@functools.lru_cache(maxsize=1)
-def _labels_by_id(source: LabelTable) -> dict[bytes, tuple[int, ...]]:
-    table, id_column = named_column(table := delimited.read_table(source.path)) or (table, None)
-    if id_column is None and (
-        headed := table.headed_by(set(map(delimited.plain, LABEL_COLUMNS)).__contains__)
-    ):
-        table, id_column = headed, 0
-    vocabulary = Vocabulary.from_csv(source.vocabulary) if source.vocabulary else None
-    others = [n for n, name in enumerate(table.header) if name and n != id_column]
-    columns = LabelColumns(table, others, vocabulary)
-    if id_column is None or not table.rows or (columns.column is None and not columns.attributes):
+# The table that this process read last. A worker gets many jobs, and must not read it for each.
+_latest: dict[LabelTable, LabelsById] = {}
+
+
+def check_coverage(
+    table: LabelsById, attached: int, unlisted: int, total: int, id: str, accept: Collection[str]
+) -> None:
+    """Refuses a table that labels no video, and warns of those it misses. `id` is a video's."""
+    if not attached and unlisted:
+        raise table.unmatched(id)
+    if not attached:
         raise DataError(
-            f"{table.path} has the columns {table.header[:12]} and {len(table.rows)} rows. A table "
-            "of labels needs rows, under a header with `id` and `labels`."
+            f"Every video has labels of its own, so {table.path} is not used. Leave it out."
         )
-    # Columns of marks are numbered by the vocabulary if there is one, and otherwise in order.
-    names = [table.header[column] for column in columns.attributes]
-    classes = np.array(vocabulary.indices(names)) if vocabulary and names else None
-    first = [columns.read(*row) for row in table.rows[:1000]]
-    reading = Reading(first, ["label_indices"] * source.accept)
-    found: dict[bytes, tuple[int, ...]] = {}
-    for (line, cells), id in zip(table.rows, table.cells(id_column)):
-        given = columns.read(line, cells)
-        try:
-            labels = reading.indices(given)
-        except DataError as error:
-            raise DataError(f"{table.path}, line {line}: {error}. Mend it.") from None
-        # A video can have a row for each of its labels.
-        labels = labels if classes is None else classes[labels]
-        found[id.encode()] = tuple(dict.fromkeys([*found.get(id.encode(), ()), *labels.tolist()]))
-    reading.report()
-    return found
+    if unlisted:
+        message = f"{unlisted} of the {total} videos are not in {table.path}, and have no labels."
+        warn_unless(accept, "unlabelled", message)
+    own = total - attached - unlisted
+    if own:
+        warn(f"{own} of the {total} videos have labels of their own, which are kept.")

@@ -8,7 +8,7 @@ import os
 import re
 import runpy
 import types
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ import numpy as np
 from yt8m_grain.conversion.label_tables import LabelTable
 from yt8m_grain.errors import DataError, ExplainedError
 from yt8m_grain.format.schema import RATINGS, Example, Field, Schema
+from yt8m_grain.tables.label_rows import LabelRows
 
 _ID_FIELDS = ("id", "video_id", "example/id")
 _LABEL_FIELDS = ("labels", "clip/label/index", "label")
@@ -23,6 +24,8 @@ _LABEL_FIELDS = ("labels", "clip/label/index", "label")
 _ANNOTATION = re.compile(
     r"segment_(labels|scores|\w+_times)|(.*/)?(label|segment|region)/.*|.*/encoded"
 )
+# Floats under the labels' key that are no classes. They must not be taken for an input.
+_SOFT_LABELS = ("context/labels", "label")
 _ALWAYS_CODES = ("rgb", "audio", "audio_embedding")
 _IMAGE_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG")
 _DTYPES = {"float_list": "float32", "int64_list": "int64", "bytes_list": "bytes", None: None}
@@ -34,7 +37,8 @@ def sequence_example() -> Any:
 
     Importing them as usual would import all of TensorFlow, which takes seconds and 0.5 GB.
     """
-    if not (spec := importlib.util.find_spec("tensorflow")) or not spec.origin:
+    spec = importlib.util.find_spec("tensorflow")
+    if not spec or not spec.origin:
         raise ExplainedError("TFRecords are parsed with TensorFlow. Install tensorflow-cpu.")
 
     def skip_tensorflow(name: str, *rest: Any) -> Any:
@@ -56,18 +60,35 @@ class Parser:
     id_field: str | None = None
     label_field: str | None = None
     labels: LabelTable | None = None
+    label_rows: LabelRows = LabelRows()
+    # The width of the frames in each vector that is really a flattened stream.
+    frame_widths: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
     def options(self) -> dict[str, Any]:
         """The settings as JSON holds them. Those newer than format version 1 appear only if set."""
-        options = dataclasses.asdict(self) | {"labels": list(self.labels or ())}
-        return {name: value for name, value in options.items() if value or name != "labels"}
+        options: dict[str, Any] = {
+            "features": self.features,
+            "exclude": self.exclude,
+            "id_field": self.id_field,
+            "label_field": self.label_field,
+        }
+        if self.labels:
+            options["labels"] = self.labels.to_json()
+        if self.label_rows != LabelRows():
+            options["label_rows"] = list(self.label_rows)
+        if self.frame_widths:
+            options["frame_widths"] = dict(self.frame_widths)
+        return options
 
     @classmethod
     def from_options(cls, options: dict[str, Any]) -> "Parser":
-        labels = options.pop("labels", None)
-        return cls(**options, labels=LabelTable(*labels) if labels else None)
+        labels = LabelTable.from_json(options["labels"]) if "labels" in options else None
+        label_rows = LabelRows(*options.get("label_rows", ()))
+        others = {k: v for k, v in options.items() if k not in ("labels", "label_rows")}
+        return cls(**others, labels=labels, label_rows=label_rows)
 
     def parse(self, record: bytes, fallback_id: bytes, is_bare: bool = False) -> Example:
+        """The example, with its labels as they were given: indices or a multi-hot row."""
         from google.protobuf.message import DecodeError
 
         try:
@@ -94,6 +115,10 @@ class Parser:
         for key in filter(self._keeps, context):
             name = f"context/{key}" if key in ("id", "labels") or key in lists else key
             values[name], fields[name] = _context(name, context[key])
+            if name in self.frame_widths:
+                values[name], fields[name] = _unflattened(
+                    name, values[name], self.frame_widths[name]
+                )
         return Example(
             identity or fallback_id, labels, values, Schema(fields, id_field, label_field)
         )
@@ -113,8 +138,11 @@ class Parser:
 
     def _take_labels(self, context: dict[str, Any]) -> tuple[str | None, np.ndarray]:
         for key in (self.label_field,) if self.label_field else _LABEL_FIELDS:
-            if key in context and context[key].WhichOneof("kind") in ("int64_list", None):
+            kind = context[key].WhichOneof("kind") if key in context else "absent"
+            if kind in ("int64_list", None):
                 return key, np.array(context.pop(key).int64_list.value[:], np.int64)
+            if kind == "float_list" and self.label_rows.dtype == "float32":
+                return key, _values(context.pop(key))
         return None, np.zeros(0, np.int64)
 
 
@@ -137,7 +165,15 @@ def _context(name: str, feature: Any) -> tuple[Any, Field]:
     value, dtype = _values(feature), _DTYPES[feature.WhichOneof("kind")]
     width = None if isinstance(value, list) else len(value)
     is_vector = dtype == "float32" and not _ANNOTATION.fullmatch(name)
-    return value, Field("context", dtype, width, is_vector)
+    return value, Field("context", dtype, width, is_vector and name not in _SOFT_LABELS)
+
+
+def _unflattened(name: str, value: Any, width: int) -> tuple[np.ndarray, Field]:
+    array = np.frombuffer(value, np.uint8) if isinstance(value, bytes) else value
+    if isinstance(array, list) or len(array) % width:
+        raise DataError(f"its {name!r} has {len(array)} values, which are no frames of {width}")
+    is_feature = array.dtype != np.int64
+    return array.reshape(-1, width), Field("feature", array.dtype.name, width, is_feature)
 
 
 def _frames(name: str, feature_list: Any) -> tuple[Any, Field]:
@@ -148,7 +184,8 @@ def _frames(name: str, feature_list: Any) -> tuple[Any, Field]:
     packed = isinstance(first, bytes) or steps[0].HasField("float_list")
     if packed and not is_annotation and not _is_string(name, first):
         frame = np.frombuffer(first, np.uint8) if isinstance(first, bytes) else first
-        if (frames := _stack_serialized(feature_list, frame)) is not None:
+        frames = _stack_serialized(feature_list, frame)
+        if frames is not None:
             return frames, Field("feature", frames.dtype.name, len(frame), is_feature=True)
     values = [_values(step) for step in steps]
     kinds, widths = {step.WhichOneof("kind") for step in steps}, sorted(set(map(len, values)))

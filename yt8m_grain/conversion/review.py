@@ -1,25 +1,25 @@
 """Judges a conversion's sources together, from the report on each."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
 
-from yt8m_grain.conversion import labels
+from yt8m_grain.conversion import contents, label_tables
 from yt8m_grain.conversion.discovery import Source, missing_shards
-from yt8m_grain.conversion.jobs import DROP_FIELD
 from yt8m_grain.conversion.parser import Parser
-from yt8m_grain.dataset import consistency
+from yt8m_grain.conversion.scanning import DROP_FIELD, Report
+from yt8m_grain.dataset import consistency, duplicates
 from yt8m_grain.dataset.dataset import Dataset
-from yt8m_grain.errors import DataError, nearest, warn
+from yt8m_grain.errors import DataError, nearest, warn, warn_unless
 from yt8m_grain.format.schema import Schema, commonest
-
-Report = dict[str, Any]
+from yt8m_grain.tables.labels_by_id import LabelsById
 
 
 def common_schema(reports: dict[str, Report]) -> tuple[Schema | None, dict[str, str]]:
     """The schema that most sources share, and what is wrong with each source that is bad."""
     problems = {path: report["problem"] for path, report in reports.items() if "problem" in report}
     schemas = {p: Schema.from_json(r["schema"]) for p, r in reports.items() if r.get("schema")}
-    if usual := commonest(schemas.values()):
+    of_spoiled = [Schema.from_json(r["usual"]) for r in reports.values() if r.get("usual")]
+    usual = commonest([*schemas.values(), *of_spoiled])
+    if usual:
         for path, schema in schemas.items():
             try:
                 usual = usual.merge(schema)
@@ -34,7 +34,11 @@ def describe_problems(problems: dict[str, str], total: int) -> str:
 
 
 def check(
-    good: Mapping[Source, Report], parser: Parser, schema: Schema, accept: Collection[str]
+    good: Mapping[Source, Report],
+    parser: Parser,
+    schema: Schema,
+    table: LabelsById | None,
+    accept: Collection[str],
 ) -> None:
     """Refuses what would make the dataset wrong for certain."""
     _check_options(parser, schema)
@@ -47,36 +51,27 @@ def check(
             for source, report in reports.items()
         ]
         consistency.check_releases(origins, schema)
-    if parser.labels:
-        attached, unlisted = (
-            sum(r[key] for r in reports.values()) for key in ("attached", "unlisted")
-        )
-        total, table = sum(report["records"] for report in reports.values()), parser.labels.path
-        if not attached:
-            raise DataError(
-                f"{table} has no id of the sources. It has such ids as {parser.labels.first_id!r}, "
-                f"and they have {next(iter(reports.values()))['last_id']!r}. Make them the same."
-                if unlisted
-                else f"Every video has labels of its own, so {table} is not used. Leave it out."
-            )
-        if unlisted and "unlabelled" not in accept:
-            warn(
-                f"{unlisted} of the {total} videos are not in {table}, and have no labels.",
-                "unlabelled",
-            )
-        if own := total - attached - unlisted:
-            warn(f"{own} of the {total} videos have labels of their own, which are kept.")
+    if table:
+        totals = [
+            sum(r[key] for r in reports.values()) for key in ("attached", "unlisted", "records")
+        ]
+        attached, unlisted, total = totals
+        id = next(iter(reports.values()))["last_id"]
+        label_tables.check_coverage(table, attached, unlisted, total, id, accept)
+    ids = [id for report in reports.values() for id in report["non_finite"][0]]
+    contents.warn_of_non_finite(ids, sum(r["non_finite"][1] for r in reports.values()), accept)
 
 
 def _check_options(parser: Parser, schema: Schema) -> None:
-    for name in parser.features or ():
+    for name in [*(parser.features or ()), *parser.frame_widths]:
         if name not in schema.fields:
             raise DataError(
                 f"The sources have no feature {name!r}.{nearest(name, schema.fields)} "
                 "`yt8m-grain inspect` lists what they hold."
             )
     for option in ("id_field", "label_field"):
-        if (name := getattr(parser, option)) and not getattr(schema, option):
+        name = getattr(parser, option)
+        if name and not getattr(schema, option):
             raise DataError(
                 f"{option} is {name!r}, but no record has a usable field of that name."
                 f"{nearest(name, schema.fields)} They hold {schema}."
@@ -86,12 +81,40 @@ def _check_options(parser: Parser, schema: Schema) -> None:
 def warn_of(dataset: Dataset, sources: Sequence[Source], accept: Collection[str]) -> None:
     """Warns of what may be a mistake in a finished dataset."""
     for entry in dataset.skipped:
-        warn(f"Left out {entry['name']}, {entry['problem']}")
+        if "hash" in entry:
+            warn_unless(accept, "skipped", f"Left out {entry['name']}, {entry['problem']}")
+    videos = [entry for entry in dataset.skipped if "hash" not in entry]
+    if videos:
+        warn_unless(
+            accept,
+            "skipped",
+            f"Left out {len(videos)} videos and kept {len(dataset)}: see Dataset.skipped. The "
+            f"first is {videos[0]['name']}: {videos[0]['problem']}.",
+        )
     for source in sources:
-        if not source.size:
+        if source.size == 0:
             warn(f"{source.path} has zero bytes. Was it downloaded?")
     for message in missing_shards(sources, dataset.schema):
         warn(message)
     consistency.check(dataset, accept)
-    remedy = "If it has class indices, pass --label-field. Otherwise give them with --labels TABLE."
-    labels.check_unused(dataset.schema, bool(dataset.schema.label_field), accept, remedy)
+    if "duplicates" not in accept:
+        duplicates.check_ids(dataset)
+    if not dataset.schema.label_field:
+        remedy = (
+            "If it has class indices, pass --label-field. Otherwise give them with --labels TABLE."
+        )
+        contents.warn_of_unused_labels(dataset.schema, accept, remedy)
+    warn_of_unnamed(dataset, accept)
+
+
+def warn_of_unnamed(dataset: Dataset, accept: Collection[str]) -> None:
+    """Warns if the labels go beyond the dataset's vocabulary."""
+    largest = int(dataset.index.labels().values.max(initial=0))
+    if dataset.vocabulary and largest > max(dataset.vocabulary.names):
+        warn_unless(
+            accept,
+            "vocabulary",
+            f"The labels go up to {largest}, but the vocabulary ends at "
+            f"{max(dataset.vocabulary.names)}. It may be of another dataset or release, or count "
+            "from 0 where the labels count from 1. Use the data's own vocabulary.",
+        )

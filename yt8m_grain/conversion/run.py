@@ -1,26 +1,31 @@
 """Groups and checks the sources of a conversion, and commits it. A runner writes the shards."""
 
+import dataclasses
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import xxhash
 
-from yt8m_grain.config import kinds
-from yt8m_grain.conversion import discovery as source_files
-from yt8m_grain.conversion import review
+from yt8m_grain.conversion import contents, discovery, review, summary
 from yt8m_grain.conversion.discovery import Source
 from yt8m_grain.conversion.jobs import Job, Receipt
-from yt8m_grain.conversion.label_tables import LabelTable
+from yt8m_grain.conversion.options import Options
 from yt8m_grain.conversion.parser import Parser
+from yt8m_grain.conversion.scanning import Report
+from yt8m_grain.conversion.survey import survey
 from yt8m_grain.dataset.dataset import Dataset
+from yt8m_grain.dataset.opening import read_vocabulary
 from yt8m_grain.errors import DataError
 from yt8m_grain.format.destination import OVERWRITE, Destination, claim
 from yt8m_grain.format.manifest import Manifest
 from yt8m_grain.format.schema import Schema
+from yt8m_grain.format.shard_writer import Part
 from yt8m_grain.runtime import threads
 from yt8m_grain.stores import files
+from yt8m_grain.tables.labels_by_id import LabelsById
+from yt8m_grain.tables.vocabulary import Vocabulary, as_vocabulary
 
 Runner = Callable[[list[Job]], None]
 _USUAL_SHARDS = 256
@@ -28,47 +33,28 @@ _SMALLEST_SHARD_BYTES = 2**18
 
 
 def run_conversion(
-    runner: Runner,
-    sources: Any,
-    destination: files.PathLike,
-    *,
-    features: str | Sequence[str] | None = None,
-    exclude: str | Sequence[str] = (),
-    id_field: str | None = None,
-    label_field: str | None = None,
-    labels: files.PathLike | None = None,
-    vocabulary: files.PathLike | None = None,
-    skip_bad: bool = False,
-    overwrite: bool = False,
-    shard_bytes: int | None = None,
-    accept: str | Sequence[str] = (),
+    runner: Runner, sources: list[Source], destination: files.PathLike, options: Options
 ) -> Dataset:
-    """`yt.convert`, with `runner` to call `convert_shard` on each job that is not yet done."""
-    if shard_bytes is not None and shard_bytes < 1:
-        raise DataError(f"shard_bytes is {shard_bytes}. Give a positive size, or leave it out.")
-    if vocabulary and not labels:
-        raise DataError("vocabulary is for the names in a table of labels. Give labels too.")
-    accept = kinds.ACCEPT.checked("accept", _names(accept))
-    chosen = None if features is None else _names(features)
-    table = LabelTable.open(labels, vocabulary, "label_indices" in accept) if labels else None
-    parser = Parser(chosen, _names(exclude), id_field, label_field, table)
-    found = source_files.find(sources)
-    with claim(destination, overwrite) as place:
+    """Converts TFRecords. `runner` calls `convert_shard` on each job that is not yet done."""
+    accept, parser = options.accepted, options.parser()
+    table = parser.labels.read(accept) if parser.labels else None
+    vocabulary = table.vocabulary if table else as_vocabulary(options.vocabulary)
+    with claim(destination, options.overwrite) as place:
+        parser, packed = survey(sources, parser, accept)
         if place.finished:
-            _check_same_conversion(place, place.finished, found, parser)
+            _check_same_conversion(place, place.finished, sources, parser, vocabulary)
             place.tidy(place.finished)
         else:
-            if not overwrite:
-                _check_same_work(place, found)
-            _convert(runner, found, place, parser, shard_bytes, skip_bad, accept)
+            if not options.overwrite:
+                _check_same_work(place, sources)
+            place.begin()
+            parts, schema, origin = write_shards(runner, sources, place, parser, options, table)
+            _check_unchanged(sources)
+            place.commit(parts, schema, origin | contents.noted(packed), vocabulary)
     dataset = Dataset([place.folder])
-    review.warn_of(dataset, found, accept)
+    review.warn_of(dataset, sources, accept)
+    dataset.summary = summary.of_conversion(dataset, summary.Account.of_records(parser, table))
     return dataset
-
-
-def _names(names: str | Sequence[str]) -> list[str]:
-    listed = (names if isinstance(names, str) else ",".join(names)).split(",")
-    return sorted({name.strip() for name in listed} - {""})
 
 
 def group(sources: Sequence[Source], shard_bytes: int | None) -> list[list[Source]]:
@@ -91,44 +77,75 @@ def group(sources: Sequence[Source], shard_bytes: int | None) -> list[list[Sourc
     return [members for members in groups if members]
 
 
-def _convert(
+def write_shards(
     runner: Runner,
     sources: list[Source],
     place: Destination,
     parser: Parser,
-    shard_bytes: int | None,
-    skip_bad: bool,
-    accept: Sequence[str],
-) -> None:
-    place.begin()
-    groups = group(sources, shard_bytes)
-    receipts = _finish_shards(runner, place, groups, parser)
-    reports = {path: report for receipt in receipts for path, report in receipt.reports.items()}
-    schema, problems = review.common_schema(reports)
-    if problems and not (skip_bad and schema):
+    options: Options,
+    table: LabelsById | None = None,
+) -> tuple[list[Part], Schema, dict[str, Any]]:
+    """The finished shards, their schema, and the manifest's `origin`."""
+    groups = group(sources, options.shard_bytes)
+    jobs = [Job(place.folder, number, members, parser) for number, members in enumerate(groups)]
+    receipts = _finish_shards(runner, place, jobs)
+    schema, problems = review.common_schema(_reports(receipts))
+    if problems and schema and options.skip_bad_videos:
+        # Only now is it known what most videos hold, so the spoiled shards are written again.
+        for number, job in enumerate(jobs):
+            if any(source.path in problems for source in job.sources):
+                jobs[number] = dataclasses.replace(job, usual=schema)
+        receipts = _finish_shards(runner, place, jobs)
+        schema, problems = review.common_schema(_reports(receipts))
+    if problems and not (options.skip_bad and schema and len(problems) < len(sources)):
         raise DataError(review.describe_problems(problems, len(sources)))
+    if problems:
+        receipts = _finish_shards(runner, place, _without(problems, jobs))
+        schema, _ = review.common_schema(_reports(receipts))
     if schema is None:
         raise DataError(f"The sources hold no records, {sources[0].path} included. Check them.")
-    good = {source: reports[source.path] for source in sources if source.path not in problems}
-    review.check(good, parser, schema, accept)
-    if problems:
-        groups = [[s for s in members if s.path not in problems] for members in groups]
-        receipts = _finish_shards(runner, place, [g for g in groups if g], parser)
-    changed = set(sources) ^ set(source_files.find([source.path for source in sources]))
     parts = [receipt.part for receipt in receipts if receipt.part]
-    if changed or len(parts) < len(receipts):
-        which = min(changed).path if changed else "A source"
-        raise DataError(f"{which} changed during the conversion. Run the same command again.")
+    if len(parts) < len(receipts):
+        raise DataError("A source changed during the conversion. Run the same command again.")
+    reports = _reports(receipts)
+    good = {source: reports[source.path] for source in sources if source.path not in problems}
+    review.check(good, parser, schema, table, options.accepted)
+    skipped = [_skipped(source, problems[source.path]) for source in sources if source not in good]
     origin = {
         "options": parser.options(),
         "sources": [_entry(source, report, schema) for source, report in good.items()],
-        "skipped": [
-            {"name": s.name, "size": s.size, "hash": files.digest(s.path), "problem": problem}
-            for s in sources
-            if (problem := problems.get(s.path))
-        ],
+        "skipped": skipped + [video for report in good.values() for video in report["skipped"]],
     }
-    place.commit(parts, schema, origin | ({"accepted": accept} if accept else {}))
+    if options.accepted:
+        origin["accepted"] = options.accepted
+    return parts, schema, origin
+
+
+def _reports(receipts: list[Receipt]) -> dict[str, Report]:
+    return {path: report for receipt in receipts for path, report in receipt.reports.items()}
+
+
+def _without(paths: Collection[str], jobs: list[Job]) -> list[Job]:
+    """The jobs without these sources, numbered again."""
+    kept: list[Job] = []
+    for job in jobs:
+        sources = [source for source in job.sources if source.path not in paths]
+        if sources:
+            kept.append(dataclasses.replace(job, number=len(kept), sources=sources))
+    return kept
+
+
+def _check_unchanged(sources: list[Source]) -> None:
+    changed = set(sources) ^ set(discovery.find([source.path for source in sources]))
+    if changed:
+        raise DataError(
+            f"{min(changed).path} changed during the conversion. Run the same command again."
+        )
+
+
+def _skipped(source: Source, problem: str) -> dict[str, Any]:
+    digest = files.digest(source.path)
+    return {"name": source.name, "size": source.size, "hash": digest, "problem": problem}
 
 
 def _entry(source: Source, report: dict[str, Any], schema: Schema) -> dict[str, Any]:
@@ -144,10 +161,7 @@ def _entry(source: Source, report: dict[str, Any], schema: Schema) -> dict[str, 
     return entry | ({"layout": report["layout"]} if report.get("layout") else {})
 
 
-def _finish_shards(
-    runner: Runner, place: Destination, groups: list[list[Source]], parser: Parser
-) -> list[Receipt]:
-    jobs = [Job(place.folder, number, members, parser) for number, members in enumerate(groups)]
+def _finish_shards(runner: Runner, place: Destination, jobs: list[Job]) -> list[Receipt]:
     noted, present = files.listing(place.work), files.listing(place.folder)
     done = {}
     for job in jobs:
@@ -156,7 +170,8 @@ def _finish_shards(
             shards = receipt.part.shards.values() if receipt.part else ()
             if all(present.get(shard.name, {}).get("size") == shard.size for shard in shards):
                 done[job.number] = receipt
-    if pending := [job for job in jobs if job.number not in done]:
+    pending = [job for job in jobs if job.number not in done]
+    if pending:
         runner(pending)
     return [done.get(j.number) or Receipt.load(f"{place.work}/{j.receipt_name}") for j in jobs]
 
@@ -178,9 +193,14 @@ def _check_same_work(place: Destination, sources: list[Source]) -> None:
 
 
 def _check_same_conversion(
-    place: Destination, finished: Manifest, sources: list[Source], parser: Parser
+    place: Destination,
+    finished: Manifest,
+    sources: list[Source],
+    parser: Parser,
+    vocabulary: Vocabulary | None,
 ) -> None:
-    before = {s["name"]: s for s in finished.origin["sources"] + finished.origin["skipped"]}
+    listed = finished.origin["sources"] + finished.origin["skipped"]
+    before = {entry["name"]: entry for entry in listed if "hash" in entry}
     now = {(source.name, source.size) for source in sources}
     differing = sorted({name for name, _ in now ^ {(n, s.get("size")) for n, s in before.items()}})
     if not differing:
@@ -194,3 +214,5 @@ def _check_same_conversion(
     if finished.origin["options"] != parser.options():
         options = json.dumps(finished.origin["options"])
         raise DataError(f"{place.folder} was made with other options, {options}. {OVERWRITE}.")
+    if vocabulary and not parser.labels and read_vocabulary(place.folder, finished) != vocabulary:
+        raise DataError(f"{place.folder} was made without this vocabulary. {OVERWRITE}.")

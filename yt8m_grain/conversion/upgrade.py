@@ -5,8 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yt8m_grain.conversion.jobs import Progress, Receipt
+from yt8m_grain.conversion import summary
+from yt8m_grain.conversion.jobs import Receipt
+from yt8m_grain.conversion.options import Options
 from yt8m_grain.conversion.progress import progress_bar
+from yt8m_grain.conversion.scanning import Progress
+from yt8m_grain.dataset import consistency
 from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError
 from yt8m_grain.format import checks, index, manifest
@@ -17,6 +21,7 @@ from yt8m_grain.format.shard_writer import Part
 from yt8m_grain.format.table_writer import TableWriter
 from yt8m_grain.runtime import machine, threads
 from yt8m_grain.stores import files
+from yt8m_grain.tables.vocabulary import Vocabulary, as_vocabulary
 
 # The columns that depend on the format. The others are kept as they are.
 _REWRITTEN = ("offset", "check_bytes", "first_check")
@@ -45,35 +50,42 @@ def upgrade_advice(dataset: Dataset) -> list[str]:
 
 
 def upgrade(
-    source: str, destination: files.PathLike, overwrite: bool, workers: int | None, progress: bool
+    source: str, destination: files.PathLike, options: Options, workers: int | None, progress: bool
 ) -> Dataset:
     """Copies a dataset record by record. After a failure, it keeps the finished files."""
     old = Dataset([source], cache_bytes=0)
     (stored,) = old.manifests
-    with claim(destination, overwrite) as place:
+    vocabulary = as_vocabulary(options.vocabulary) or old.vocabulary
+    with claim(destination, options.overwrite) as place:
         if place.finished:
-            _check_same(old, Dataset([place.folder], cache_bytes=0))
+            _check_same(old, Dataset([place.folder], cache_bytes=0), vocabulary)
             place.tidy(place.finished)
-            return Dataset([place.folder])
-        place.begin()
-        old_files = _files_of(stored)
-        size = sum(file.stored.size for file in old_files)
-        with progress_bar("Converting", size, progress) as bar:
-            parts = threads.overlap(
-                lambda file: _rewritten(old, file, place, bar.update),
-                old_files,
-                workers or machine.usable_cores(),
-            )
-        shards: dict[str, list[StoredFile]] = {
-            table: [part.shards[table] for part in parts if table in part.shards]
-            for table in TABLES
-        }
-        place.commit_files(shards, _columns(old, parts), stored.schema, stored.origin)
-    return Dataset([place.folder])
+        else:
+            place.begin()
+            parts = _rewrite_all(old, place, workers or machine.usable_cores(), progress)
+            shards: dict[str, list[StoredFile]] = {
+                table: [part.shards[table] for part in parts if table in part.shards]
+                for table in TABLES
+            }
+            columns = _columns(old, parts)
+            place.commit_files(shards, columns, stored.schema, stored.origin, vocabulary)
+    new = Dataset([place.folder])
+    consistency.check(new, options.accepted)
+    new.summary = summary.of_conversion(new, summary.Account())
+    return new
 
 
-def _check_same(old: Dataset, new: Dataset) -> None:
-    if new.fingerprint != old.fingerprint:
+def _rewrite_all(old: Dataset, place: Destination, workers: int, progress: bool) -> list[Part]:
+    old_files = _files_of(old.manifests[0])
+    size = sum(file.stored.size for file in old_files)
+    with progress_bar("Converting", size, progress) as bar:
+        return threads.overlap(
+            lambda file: _rewritten(old, file, place, bar.update), old_files, workers
+        )
+
+
+def _check_same(old: Dataset, new: Dataset, vocabulary: Vocabulary | None) -> None:
+    if new.fingerprint != old.fingerprint or new.vocabulary != vocabulary:
         raise DataError(f"{new.path} holds another dataset than {old.path}. {OVERWRITE}.")
     version = new.manifests[0].version
     if version < manifest.VERSION:

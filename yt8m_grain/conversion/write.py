@@ -1,30 +1,23 @@
 """Makes a stored dataset from the user's own examples."""
 
-import copy
-import dataclasses
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-from yt8m_grain.config import kinds
-from yt8m_grain.conversion import labels
-from yt8m_grain.conversion.arrays import Packer, Quantization, Shape
+from yt8m_grain.conversion import contents, review
+from yt8m_grain.conversion.arrays import Quantization, Shape
+from yt8m_grain.conversion.intake import Given, Intake
+from yt8m_grain.conversion.options import Options
+from yt8m_grain.conversion.summary import announced, of_conversion
+from yt8m_grain.dataset import duplicates
 from yt8m_grain.dataset.dataset import Dataset
-from yt8m_grain.errors import DataError, warn
-from yt8m_grain.format import record
+from yt8m_grain.errors import DataError
 from yt8m_grain.format.destination import OVERWRITE, claim
-from yt8m_grain.format.schema import Example, Schema, commonest
 from yt8m_grain.format.shard_writer import Part, ShardWriter
 from yt8m_grain.stores import files
+from yt8m_grain.tables.vocabulary import Vocabulary, as_vocabulary
 
 _MAX_SHARD_EXAMPLES = 250_000
-# What is usual is decided from this many examples, or bytes, and not from the first alone.
-_SURVEYED, _SURVEYED_BYTES = 1000, 2**28
-
-
-class _Packed(NamedTuple):
-    name: str
-    example: Example | DataError
+_SHARD_BYTES = 2**30
 
 
 def write(
@@ -35,8 +28,10 @@ def write(
     quantize: Mapping[str, Quantization] | None = None,
     skip_bad: bool = False,
     overwrite: bool = False,
-    shard_bytes: int = 2**30,
+    shard_bytes: int = _SHARD_BYTES,
     accept: str | Sequence[str] = (),
+    vocabulary: files.PathLike | Vocabulary | None = None,
+    summary: bool = True,
 ) -> Dataset:
     """Writes your own arrays as a dataset, all or nothing.
 
@@ -53,6 +48,8 @@ def write(
         overwrite: Replaces another dataset, once the new one is whole. Only our files are deleted.
         shard_bytes: The size at which a new shard begins.
         accept: Warnings to silence, by the word that each of them gives.
+        vocabulary: The names of the classes, which the dataset keeps.
+        summary: Prints on stderr what was read and how.
 
     Returns:
         The new dataset.
@@ -62,85 +59,58 @@ def write(
         >>> yt.write(clips, "data/poses").by_id("clip2")["pose"].shape
         (9, 34)
     """
-    accept = kinds.ACCEPT.checked("accept", accept)
-    frames = examples.frame_counts if isinstance(examples, Dataset) else ()
-    packer = Packer(shapes or {}, quantize or {}, frames)
-    schema: Schema | None = None
-    parts: list[Part] = []
-    skipped = []
-    with claim(destination, overwrite) as place:
+    options = Options(
+        shapes=shapes,
+        quantize=quantize,
+        skip_bad=skip_bad,
+        overwrite=overwrite,
+        shard_bytes=shard_bytes,
+        accept=accept,
+    )
+    given = Given(examples, vocabulary=as_vocabulary(vocabulary))
+    if isinstance(examples, Dataset):
+        given = Given(
+            examples,
+            vocabulary=given.vocabulary or examples.vocabulary,
+            streams=examples.frame_counts,
+        )
+    return announced(store(given, destination, options), summary)
+
+
+def store(given: Given, destination: files.PathLike, options: Options) -> Dataset:
+    """Writes the examples of `write`, of a table or of a folder of arrays."""
+    accept = options.accepted
+    with claim(destination, options.overwrite) as place:
         if place.finished:
             raise DataError(f"{place.folder} already holds a dataset. {OVERWRITE}.")
         place.begin()
-        surveyed, packed = _survey(_pack(examples, packer, skip_bad))
-        usual = commonest(example.schema for example in surveyed)
-        reading = labels.Reading([example.labels for example in surveyed], accept)
-        del surveyed
-        for first in packed:
-            with ShardWriter(place.folder, len(parts)) as writer:
-                for name, example in itertools.chain([first], packed):
-                    try:
-                        if isinstance(example, DataError):
-                            raise example
-                        if schema is None and usual:
-                            usual.merge(example.schema)
-                        merged = schema.merge(example.schema) if schema else example.schema
-                        writer.add(
-                            dataclasses.replace(example, labels=reading.indices(example.labels))
-                        )
-                        schema = merged
-                    except DataError as error:
-                        skipped.append(_skip(name, error, skip_bad))
-                    if writer.size >= shard_bytes or len(writer) >= _MAX_SHARD_EXAMPLES:
-                        break
-                parts.append(writer.finish())
-        if schema is None:
-            why = f" The first: {skipped[0]['problem']}." if skipped else ""
-            raise DataError(f"There is no good example to write to {place.folder}.{why}")
-        place.commit(parts, schema, {"options": None, "sources": [], "skipped": skipped})
+        intake = Intake(given, options)
+        parts = _write_shards(intake, place.folder, options.shard_bytes or _SHARD_BYTES)
+        origin: dict[str, Any] = {"options": None, "sources": [], "skipped": intake.skipped}
+        origin |= contents.noted(intake.packed)
+        if intake.rows.width:
+            origin["label_rows"] = list(intake.rows)
+        if accept:
+            origin["accepted"] = accept
+        place.commit(parts, intake.final_schema(), origin, given.vocabulary)
     dataset = Dataset([place.folder])
-    if skipped:
-        warn(f"Skipped {len(skipped)} examples and kept {len(dataset)}: see Dataset.skipped.")
-    if packer.clipped:
-        warn(f"Clipped {packer.clipped} values to quantize's range.")
-    reading.report()
-    has_labels = bool(len(dataset.index.labels().values))
-    labels.check_unused(schema, has_labels, accept, "Give class indices under `labels`.")
+    intake.report(len(dataset))
+    if not len(dataset.index.labels().values):
+        contents.warn_of_unused_labels(dataset.schema, accept, "Give class indices under `labels`.")
+    if "duplicates" not in accept:
+        duplicates.check_ids(dataset, with_copies=True)
+    review.warn_of_unnamed(dataset, accept)
+    dataset.summary = of_conversion(dataset, given.account._replace(rows=intake.rows))
     return dataset
 
 
-def _pack(examples: Any, packer: Packer, skip_bad: bool) -> Iterator[_Packed]:
-    try:
-        for number, given in enumerate(examples):
-            name = (
-                f"example {number} (id {given.get('id') if isinstance(given, Mapping) else None!r})"
-            )
-            try:
-                yield _Packed(name, packer.pack(given))
-            except DataError as error:
-                _skip(name, error, skip_bad)
-                yield _Packed(name, error)
-    except OSError as error:  # Not to be taken for a failure to write.
-        raise DataError(f"Reading the examples stopped: {error}. Mend that, and rerun.") from error
-
-
-def _survey(packed: Iterator[_Packed]) -> tuple[list[Example], Iterator[_Packed]]:
-    """The first good examples, and then all of them again."""
-    first, good, size = [], [], 0
-    for name, example in packed:
-        if isinstance(example, Example):
-            # A generator may fill the same array for each example.
-            good.append(
-                example := dataclasses.replace(example, values=copy.deepcopy(example.values))
-            )
-            size += sum(map(len, record.lay_out(example.values)[0]))
-        first.append(_Packed(name, example))
-        if len(good) >= _SURVEYED or (size >= _SURVEYED_BYTES and len(good) >= 3):
-            break
-    return good, itertools.chain(iter(first), packed)
-
-
-def _skip(name: str, error: DataError, skip_bad: bool) -> dict[str, str]:
-    if not skip_bad:
-        raise DataError(f"In {name}, {error}. Mend it, or leave it out with skip_bad.") from None
-    return {"name": name, "problem": str(error)}
+def _write_shards(intake: Intake, folder: str, shard_bytes: int) -> list[Part]:
+    parts: list[Part] = []
+    has_more = True
+    while has_more:
+        with ShardWriter(folder, len(parts)) as writer:
+            while has_more and writer.size < shard_bytes and len(writer) < _MAX_SHARD_EXAMPLES:
+                has_more = intake.feed(writer.add)
+            if len(writer):
+                parts.append(writer.finish())
+    return parts

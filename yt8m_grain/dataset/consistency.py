@@ -1,12 +1,14 @@
 """Notices data that does not belong together, in one dataset's sources or in several datasets."""
 
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from yt8m_grain.dataset import duplicates
 from yt8m_grain.dataset.dataset import Dataset
-from yt8m_grain.errors import DataError, if_meant, warn
+from yt8m_grain.errors import DataError, if_meant, warn, warn_unless
 from yt8m_grain.format.schema import Schema
 
 RELEASE_FEATURES = {"rgb", "audio", "mean_rgb", "mean_audio"}
@@ -62,14 +64,18 @@ def check(dataset: Dataset, accept: Collection[str]) -> None:
     """Warns of, or refuses, what `accept` and the conversion did not accept."""
     if len(dataset.manifests) == 1:
         accept = {*accept, *dataset.manifests[0].origin.get("accepted", ())}
-    if len(origins := list(_origins(dataset))) < 2:
+    if len(dataset.manifests) > 1:
+        check_vocabularies([dataset], accept)
+    _check_multi_hot(dataset, accept)
+    origins = list(_origins(dataset))
+    if len(origins) < 2:
         return
     if "mixed_releases" not in accept:
-        if message := check_releases(origins, dataset.schema):
+        message = check_releases(origins, dataset.schema)
+        has_old_labels = max(origin.largest_label for origin in origins) >= _CLASSES_OF_2018
+        if message:
             warn(message, "mixed_releases")
-        elif max(o.largest_label for o in origins) >= _CLASSES_OF_2018 and has_ids_of_both_releases(
-            dataset
-        ):
+        elif has_old_labels and has_ids_of_both_releases(dataset):
             warn(f"{dataset.path} has ids of two lengths. {BOTH_RELEASES}", "mixed_releases")
     bare = [
         origin
@@ -85,10 +91,53 @@ def check(dataset: Dataset, accept: Collection[str]) -> None:
             "unlabelled",
         )
     if "duplicates" not in accept:
-        _check_duplicates(dataset, origins)
+        has_copies = _warn_of_copies(dataset, origins)
+        if len(dataset.manifests) > 1 and not has_copies:
+            duplicates.check_ids(dataset)
 
 
-def _check_duplicates(dataset: Dataset, origins: list[Origin]) -> None:
+def check_vocabularies(datasets: Sequence[Dataset], accept: Collection[str]) -> None:
+    """Refuses datasets that are used together, if a class has two names among them."""
+    if "vocabulary" in accept:
+        return
+    by_content = {}
+    for dataset in datasets:
+        for folder, stored in zip(dataset.folders, dataset.manifests):
+            if stored.vocabulary:
+                by_content[stored.vocabulary.hash] = folder, dataset
+    for (folder, dataset), (other, other_dataset) in itertools.combinations(by_content.values(), 2):
+        first, second = dataset.vocabularies[folder], other_dataset.vocabularies[other]
+        for index in first.differing(second):
+            raise DataError(
+                f"Class {index} has two names: {first.names[index]!r} in {folder}, and "
+                f"{second.names[index]!r} in {other}. Convert both with the same --vocabulary."
+                + if_meant("vocabulary")
+            )
+
+
+def _check_multi_hot(dataset: Dataset, accept: Collection[str]) -> None:
+    """Notices multi-hot rows that were stored as if they were class indices."""
+    labels, first = dataset.index.labels(), 0
+    for folder, stored in zip(dataset.folders, dataset.manifests):
+        last = first + stored.index.records
+        start = int(labels.ends[first - 1]) if first else 0
+        values = labels.values[start : labels.ends[last - 1]]
+        if len(values) and values.max() <= 1:
+            owners = labels.owners(start + np.arange(len(values)))
+            has_repeats = np.bincount(2 * owners + (values > 0)).max() > 1
+            if has_repeats:
+                warn_unless(
+                    [*accept, *stored.origin.get("accepted", ())],
+                    "label_indices",
+                    f"The labels of {folder} are all zeros and ones, with repeats, so they are "
+                    "probably multi-hot rows that load as the classes 0 and 1. Convert it again "
+                    "from its sources, with --overwrite.",
+                )
+        first = last
+
+
+def _warn_of_copies(dataset: Dataset, origins: list[Origin]) -> bool:
+    """Warns of sources or records that are there twice, and says whether it did."""
     seen: dict[object, Origin] = {}
     copies = []
     for origin in origins:
@@ -101,13 +150,15 @@ def _check_duplicates(dataset: Dataset, origins: list[Origin]) -> None:
         digests = np.sort(dataset.index.digests("video"))
         count = max(count, int(np.count_nonzero(digests[1:] == digests[:-1])))
     # A release has a few videos twice.
-    if copies or count * 100 > len(dataset.index):
+    has_many = bool(copies) or count * 100 > len(dataset.index)
+    if has_many:
         warn(
             f"{count} of the {len(dataset.index)} videos of {dataset.path} are "
             f"duplicates{example}. Leave the copies out. To see some data more often, set "
             "input_weights.",
             "duplicates",
         )
+    return has_many
 
 
 def _origins(dataset: Dataset) -> Iterator[Origin]:
@@ -115,7 +166,8 @@ def _origins(dataset: Dataset) -> Iterator[Origin]:
     for folder, stored in zip(dataset.folders, dataset.manifests):
         whole = {"name": "", "records": stored.index.records}
         for source in stored.origin["sources"] or [whole]:
-            if count := source["records"]:
+            count = source["records"]
+            if count:
                 start = labels.ends[first - 1] if first else 0
                 values = labels.values[start : labels.ends[first + count - 1]]
                 yield Origin(

@@ -10,7 +10,7 @@ import numpy as np
 import xxhash
 from jaxtyping import Int32, Int64, Shaped
 
-from yt8m_grain.dataset.opening import open_folder
+from yt8m_grain.dataset.opening import open_folder, read_vocabulary
 from yt8m_grain.errors import DataError
 from yt8m_grain.format import index
 from yt8m_grain.format.index import Index, Numbers, Ragged, Table
@@ -23,6 +23,8 @@ from yt8m_grain.reading.shards import Shards
 from yt8m_grain.reading.source import ReadPlan
 from yt8m_grain.runtime import machine
 from yt8m_grain.stores import files
+from yt8m_grain.tables.id_files import hash_ids
+from yt8m_grain.tables.vocabulary import Vocabulary
 
 
 class Extra(NamedTuple):
@@ -47,6 +49,7 @@ class Dataset:
         path: The folders, separated by commas.
         schema: The stored fields. `schema.fields[name]` has a `source`, a `dtype` and a `width`.
         fingerprint: A hash of the records in order, whatever their path, shards and format.
+        summary: On the result of a conversion, what was read and how. Otherwise it is empty.
 
     Example:
         >>> dataset = yt.Dataset("data/train")
@@ -76,6 +79,7 @@ class Dataset:
         self.index = Index(parts[0] if len(parts) == 1 else index.concatenate(parts))
         self.fingerprint = xxhash.xxh3_128_hexdigest(self.index.digests("video").data)
         self.extras: Mapping[str, Extra] = {}  # The fields that come from joined datasets.
+        self.summary = ""
 
     def _share(
         self, other: "Dataset", cache_dir: files.PathLike | None, cache_bytes: int | None
@@ -119,8 +123,29 @@ class Dataset:
 
     @property
     def skipped(self) -> list[dict[str, Any]]:
-        """The `name` and `problem` of each source or example that `skip_bad` left out."""
+        """The `name` and `problem` of each file or video that the conversion left out."""
         return [entry for stored in self.manifests for entry in stored.origin["skipped"]]
+
+    @functools.cached_property
+    def vocabularies(self) -> dict[str, Vocabulary]:
+        """The vocabulary of each folder that keeps one."""
+        found = zip(self.folders, map(read_vocabulary, self.folders, self.manifests))
+        return {folder: vocabulary for folder, vocabulary in found if vocabulary}
+
+    @functools.cached_property
+    def vocabulary(self) -> Vocabulary | None:
+        """The names of the classes, if the dataset was converted with them."""
+        names: dict[int, str] = {}
+        mids: dict[str, int] = {}
+        for kept in self.vocabularies.values():
+            names |= {index: names.get(index) or name for index, name in kept.names.items()}
+            mids = {**kept.mids, **mids}
+        return Vocabulary(dict(sorted(names.items())), mids) if names else None
+
+    def packing(self, name: str) -> str | None:
+        """What the bytes of this field looked like at conversion: "floats", "tensor" or None."""
+        found = (stored.origin.get("packed", {}).get(name) for stored in self.home(name).manifests)
+        return next(filter(None, found), None)
 
     @functools.cached_property
     def ids(self) -> Shaped[np.ndarray, " videos"]:
@@ -156,7 +181,7 @@ class Dataset:
         none.
         """
         key = id.encode() if isinstance(id, str) else bytes(id)
-        matches = np.flatnonzero(self.index.id_hashes == index.hash_ids([key]))
+        matches = np.flatnonzero(self.index.id_hashes == hash_ids([key]))
         if not len(matches):
             raise KeyError(f"{self.path} has no video with the id {id!r}.")
         return self[matches[0]]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from yt8m_grain.dataset.dataset import Dataset
-from yt8m_grain.errors import DataError, nearest
+from yt8m_grain.errors import OTHER_CONTAINERS, PER_FRAME_LABELS, DataError, nearest
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,16 +36,27 @@ class Feature:
 def choose_features(
     dataset: Dataset, names: Sequence[str] | None = None, dtypes: Sequence[str] | None = None
 ) -> list[Feature]:
-    if names is None and not (names := dataset.schema.default_features()):
-        raise DataError(
-            f"{dataset.path} has no frames or float vectors, only {dataset.schema}. Name fields "
-            "in feature_names, or give [] for labels only."
-        )
+    if names is None:
+        names = dataset.schema.default_features()
+        if not names:
+            tensors = [name for name in dataset.schema.fields if dataset.packing(name) == "tensor"]
+            raise DataError(
+                f"{dataset.path} has no frames or float vectors, only {dataset.schema}. Name "
+                "fields in feature_names, as `yt8m-grain inspect` suggests, or give [] for labels "
+                f"only. {' '.join(map(serialized_tensor, tensors))}".strip()
+            )
     if len(set(names)) < len(names):
         raise DataError(f"feature_names is {list(names)}. Name each feature once.")
     if dtypes is not None and len(dtypes) != len(names):
         raise DataError(f"feature_dtypes is {list(dtypes)}. Give one for each of {list(names)}.")
     return [_feature(dataset, name, dtypes[n] if dtypes else None) for n, name in enumerate(names)]
+
+
+def serialized_tensor(name: str) -> str:
+    return (
+        f"{name!r} was written with tf.io.serialize_tensor, so its bytes begin with a header. "
+        f"Decode it with tf.io.parse_tensor. {OTHER_CONTAINERS}"
+    )
 
 
 def _feature(dataset: Dataset, name: str, asked: str | None) -> Feature:
@@ -63,7 +74,9 @@ def _feature(dataset: Dataset, name: str, asked: str | None) -> Feature:
     if field.dtype == "bytes" and not has_frames and asked in (None, "bytes"):
         return Feature(name, False, True, np.dtype(object), 0)
     if not (field.width and field.always):
-        raise DataError(f"{place}, not one width in every video. Leave it out of feature_names.")
+        is_list = field.always and not has_frames and field.dtype != "bytes"
+        remedy = PER_FRAME_LABELS if is_list else "Leave it out of feature_names."
+        raise DataError(f"{place}, not one width in every video. {remedy}")
     from_bytes = field.dtype in ("bytes", "uint8")
     if not from_bytes or field.quantized:
         accepted = (field.dtype, "float32" if field.quantized == "minmax" else None, None)

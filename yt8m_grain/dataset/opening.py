@@ -12,6 +12,7 @@ from yt8m_grain.format.record import decode_record
 from yt8m_grain.reading import cache_files
 from yt8m_grain.reading.cache import Cache
 from yt8m_grain.stores import files, ranges
+from yt8m_grain.tables.vocabulary import Vocabulary
 
 
 def open_folder(folder: str, cache: Cache | None) -> tuple[Manifest, index.Columns]:
@@ -68,3 +69,17 @@ def _index(folder: str, stored: Manifest) -> np.ndarray:
     if xxhash.xxh3_128_hexdigest(data.data) != stored.index.hash:
         raise DataError(f"{path} is damaged or swapped. {REPAIR}")
     return data
+
+
+def read_vocabulary(folder: str, stored: Manifest) -> Vocabulary | None:
+    """The vocabulary that the manifest names. No other file is ever taken for it."""
+    if stored.vocabulary is None:
+        return None
+    path = f"{folder}/{stored.vocabulary.name}"
+    try:
+        data = files.read(path)
+    except OSError as error:
+        raise DataError(f"{path} cannot be read: {explained(error, REPAIR)}") from None
+    if xxhash.xxh3_128_hexdigest(data) != stored.vocabulary.hash:
+        raise DataError(f"{path} is damaged or swapped. {REPAIR}")
+    return Vocabulary.from_json(data)

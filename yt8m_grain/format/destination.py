@@ -7,12 +7,15 @@ import shutil
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import xxhash
+
 from yt8m_grain.errors import DataError, explained
 from yt8m_grain.format import index, manifest
 from yt8m_grain.format.manifest import Manifest, StoredFile
 from yt8m_grain.format.schema import Schema
 from yt8m_grain.format.shard_writer import Part
 from yt8m_grain.stores import files
+from yt8m_grain.tables.vocabulary import Vocabulary
 
 OVERWRITE = "Choose another destination, or pass --overwrite (overwrite=True)"
 
@@ -46,13 +49,19 @@ class Destination:
         with files.replacing(f"{self.work}/README") as local, open(local, "w") as file:
             file.write("An unfinished yt8m-grain dataset. Run the same command to finish it.\n")
 
-    def commit(self, parts: Sequence[Part], schema: Schema, origin: dict[str, Any]) -> None:
+    def commit(
+        self,
+        parts: Sequence[Part],
+        schema: Schema,
+        origin: dict[str, Any],
+        vocabulary: Vocabulary | None,
+    ) -> None:
         shards: dict[str, list[StoredFile]] = {"video": [], "segment": []}
         for number, part in enumerate(parts):
             for table, shard in part.shards.items():
                 shards[table].append(self._renumber(table, shard, number))
         columns = index.concatenate([part.columns for part in parts])
-        self.commit_files(shards, columns, schema, origin)
+        self.commit_files(shards, columns, schema, origin, vocabulary)
 
     def commit_files(
         self,
@@ -60,6 +69,7 @@ class Destination:
         columns: index.Columns,
         schema: Schema,
         origin: dict[str, Any],
+        vocabulary: Vocabulary | None,
     ) -> None:
         """Writes the index of shards that are in place, and then the manifest."""
         with files.draft(self.work) as local:
@@ -69,11 +79,22 @@ class Destination:
             videos = sum(shard.records for shard in shards["video"])
             stored = StoredFile(f"index-{digest[:12]}.bin", os.path.getsize(local), digest, videos)
             files.publish(local, f"{self.folder}/{stored.name}")
-        result = Manifest(schema, stored, shards, origin)
-        target = f"{self.folder}/{manifest.NAME}"
-        with files.replacing(target, drafts=self.work) as local, open(local, "wb") as file:
-            file.write(result.to_bytes())
+        names = self._keep(vocabulary) if vocabulary else None
+        result = Manifest(schema, stored, shards, origin, vocabulary=names)
+        self._write(manifest.NAME, result.to_bytes())
         self.tidy(result)
+
+    def _keep(self, vocabulary: Vocabulary) -> StoredFile:
+        data = vocabulary.to_json()
+        digest = xxhash.xxh3_128_hexdigest(data)
+        stored = StoredFile(f"vocabulary-{digest[:12]}.json", len(data), digest, len(vocabulary))
+        self._write(stored.name, data)
+        return stored
+
+    def _write(self, name: str, data: bytes) -> None:
+        target = f"{self.folder}/{name}"
+        with files.replacing(target, drafts=self.work) as local, open(local, "wb") as file:
+            file.write(data)
 
     def _renumber(self, table: str, shard: StoredFile, number: int) -> StoredFile:
         """A shard kept from an earlier run moves if sources before it have come or gone."""

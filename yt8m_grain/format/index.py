@@ -4,12 +4,10 @@ A column named `video/...` has one entry per video and `segment/...` one per rat
 called `x` keeps its items in `values/x`, and where each owner's items end in `<owner>/ends/x`.
 """
 
-import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import IO, Literal, NamedTuple
 
 import numpy as np
-import xxhash
 from jaxtyping import Float64, Int32, Int64, Shaped, UInt64
 
 from yt8m_grain.format import record
@@ -21,14 +19,6 @@ Numbers = Int64[np.ndarray, " R"]
 ABSENT, TWICE = -1, -2
 # Passes over all videos take this many at a time, which bounds their temporary arrays.
 CHUNK = 2**18
-
-
-def hash_ids(ids: Sequence[bytes] | np.ndarray) -> UInt64[np.ndarray, " R"]:
-    items: Iterable[bytes] = ids
-    if isinstance(ids, np.ndarray):
-        parts = (ids[first : first + CHUNK].tolist() for first in range(0, len(ids), CHUNK))
-        items = itertools.chain.from_iterable(parts)
-    return np.fromiter(map(xxhash.xxh3_64_intdigest, items), np.uint64, len(ids))
 
 
 def ranges(starts: Numbers, counts: Numbers) -> Int64[np.ndarray, " items"]:

@@ -20,6 +20,7 @@ OUR_FILES = re.compile(
     r"videos-\d{5,}-[0-9a-f]{12}\.array_record"
     r"|segments-\d{5,}-[0-9a-f]{12}\.cache"
     r"|index-[0-9a-f]{12}\.bin"
+    r"|vocabulary-[0-9a-f]{12}\.json"
 )
 REPAIR = "Copy it again from a good copy, or convert again with overwrite."
 _MAX_BYTES = 2**28
@@ -67,9 +68,11 @@ class Manifest:
     # How it was made: the options, each source, and what was skipped.
     origin: dict[str, Any]
     version: int = VERSION
+    vocabulary: StoredFile | None = None
 
     def stored_files(self) -> list[StoredFile]:
-        return [self.index, *self.shards["video"], *self.shards["segment"]]
+        vocabulary = [self.vocabulary] if self.vocabulary else []
+        return [self.index, *vocabulary, *self.shards["video"], *self.shards["segment"]]
 
     def to_bytes(self) -> bytes:
         body = {
@@ -85,6 +88,8 @@ class Manifest:
             },
             "origin": self.origin,
         }
+        if self.vocabulary:
+            body["vocabulary"] = dataclasses.asdict(self.vocabulary)
         return json.dumps({**body, "checksum": _checksum(body)}, indent=1).encode() + b"\n"
 
 
@@ -127,7 +132,9 @@ def parse(data: bytes, path: str) -> Manifest:
         table: [StoredFile(**shard) for shard in shards] for table, shards in body["shards"].items()
     }
     schema = Schema.from_json(body["schema"])
-    manifest = Manifest(schema, StoredFile(**body["index"]), shards, body["origin"], version)
+    index = StoredFile(**body["index"])
+    vocabulary = StoredFile(**body["vocabulary"]) if "vocabulary" in body else None
+    manifest = Manifest(schema, index, shards, body["origin"], version, vocabulary)
     if not all(OUR_FILES.fullmatch(file.name) for file in manifest.stored_files()):
         raise damaged
     return manifest

@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import math
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -13,6 +15,9 @@ SEGMENT_STARTS, SEGMENT_LABELS, SEGMENT_SCORES = RATINGS = (
     "segment_start_times",
     "segment_labels",
     "segment_scores",
+)
+_LABEL_LIKE = re.compile(
+    r"(.*[/_ ])?(labels?|class(es)?|targets?|category|categories|tags?)([/_ ].*)?"
 )
 
 
@@ -112,8 +117,22 @@ def _merge(name: str, known: Field | None, new: Field | None) -> Field:
     alike = (known.source, known.dtype, known.quantized) == (new.source, new.dtype, new.quantized)
     width = known.width if alike and known.width == new.width else None
     if is_feature and width is None:
-        raise DataError(f"its {name!r} is {new}, where the others have {known}")
+        hint = _flat_frames_hint(name, known, new) if alike else ""
+        raise DataError(f"its {name!r} is {new}, where the others have {known}{hint}")
     return known._replace(width=width, is_feature=is_feature, always=always)
+
+
+def _flat_frames_hint(name: str, known: Field, new: Field) -> str:
+    """Vectors of different lengths are often frames that were flattened, or labels of frames."""
+    if known.source != "context" or not (known.width and new.width):
+        return ""
+    width = math.gcd(known.width, new.width)
+    if width == 1:
+        return f". If it has a value for each frame, reshape it, as with --shape {name}=-1,1"
+    return (
+        f". Both lengths are multiples of {width}. If they are flattened frames, reshape them, "
+        f"as with --shape {name}=-1,{width}"
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -147,3 +166,8 @@ class Example:
         for start, label, score in zip(starts.tolist(), labels.tolist(), scores.tolist()):
             rated.setdefault(start, {})[label] = score
         return rated
+
+
+def is_label_like(name: str) -> bool:
+    """Whether a field's name suggests that it holds labels."""
+    return bool(_LABEL_LIKE.fullmatch(name.lower())) and name not in RATINGS

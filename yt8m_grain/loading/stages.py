@@ -43,9 +43,9 @@ class Stages:
         self.features = choose_features(dataset, config.feature_names, config.feature_dtypes)
         choice.check_feature_settings(config, dataset, self.features)
         class_lists.check_vocabulary(config)
-        self.classes = class_lists.resolve(config, "classes")
+        self.classes = class_lists.resolve(config, dataset, "classes")
         self._check_keys()
-        self.videos = lengths.long_enough(config, dataset, self.choice.videos)
+        self.videos, self.max_frames = lengths.long_enough(config, dataset, self.choice.videos)
         self.rows = self._rows()
         self._check_groups(self.rows.num_rows)
         self._check_labels()
@@ -75,7 +75,7 @@ class Stages:
         names = self.names if self.names or not config.window_stride else None
         shared: dict[str, Any] = {
             "feature_names": names,
-            "max_frames": config.max_frames,
+            "max_frames": self.max_frames,
             "videos": self.videos,
             "stretch": config.align_frames == "stretch",
         }
@@ -220,7 +220,7 @@ class Stages:
         """`T`, the frames of every row."""
         config = self.config
         widened = config.segment_size + 2 * config.context_frames
-        padded = -(-(widened if config.is_cut else config.max_frames) // config.frame_stride)
+        padded = -(-(widened if config.is_cut else self.max_frames) // config.frame_stride)
         return (config.num_sample_frames or padded) if self._has_frames else 1
 
     @property

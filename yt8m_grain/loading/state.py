@@ -17,7 +17,7 @@ Fingerprint = dict[str, str | int | float]
 
 def fingerprint(stages: Stages) -> Fingerprint:
     """Defaults are left out, so that a field added later leaves old states valid."""
-    config = stages.config
+    config = dataclasses.replace(stages.config, max_frames=stages.max_frames)
     entries: Fingerprint = {"data": stages.dataset.fingerprint}
     for field in dataclasses.fields(config):
         if (

@@ -97,8 +97,11 @@ def _install() -> Any:
 
 def are_survived() -> bool:
     """Whether our handler is the current one. The first call installs it."""
-    with compiling.lock:
-        ours = _install().address
+    try:
+        with compiling.lock:
+            ours = _install().address
+    except OSError:  # Compiling it opens files. Until that succeeds, nothing is mapped.
+        return False
     current = _Action()
     _sigaction(_SIGBUS, None, current)
     return current[0] == ours

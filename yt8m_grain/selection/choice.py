@@ -10,10 +10,11 @@ from yt8m_grain.config import class_lists
 from yt8m_grain.config.data_config import DataConfig
 from yt8m_grain.dataset import consistency
 from yt8m_grain.dataset.dataset import Dataset
-from yt8m_grain.dataset.features import Feature
-from yt8m_grain.errors import DataError, warn
-from yt8m_grain.format.index import hash_ids
+from yt8m_grain.dataset.features import Feature, serialized_tensor
+from yt8m_grain.errors import PER_FRAME_LABELS, DataError, if_meant, warn_unless
+from yt8m_grain.format.schema import is_label_like
 from yt8m_grain.selection import id_lists
+from yt8m_grain.tables.id_files import hash_ids
 from yt8m_grain.transforms import order
 
 
@@ -38,19 +39,10 @@ def choose_videos(config: DataConfig, dataset: Dataset) -> VideoChoice:
         draws = order.derive(order.root_key(0, order.FOLD), hashes)
         masks.append(np.isin(order.below(draws, config.num_folds), config.folds or ()))
     for option in ("include_ids", "exclude_ids"):
-        if (ids := getattr(config, option)) is not None:
-            given = id_lists.resolve(ids, dataset)
-            wanted = np.unique(hash_ids(given.ids))
-            listed[option] = np.union1d(wanted, hash_ids(given.headings))
-            found = np.isin(hashes, wanted)
+        if getattr(config, option) is not None:
+            found, listed[option] = _listed_videos(config, dataset, option)
             masks.append(found if option == "include_ids" else ~found)
-            if absent := len(wanted) - len(np.unique(hashes[found])):
-                example = given.ids[int(np.isin(hash_ids(given.ids), hashes[found]).argmin())]
-                warn(
-                    f"{absent} of the {len(wanted)} {option} are not in {dataset.path}, such as "
-                    f"{os.fsdecode(example)!r}."
-                )
-    required = class_lists.resolve(config, "require_classes")
+    required = class_lists.resolve(config, dataset, "require_classes")
     if required is not None:
         listed["require_classes"] = np.unique(required).astype(np.uint64)
         has = np.zeros(len(dataset), bool)
@@ -62,6 +54,42 @@ def choose_videos(config: DataConfig, dataset: Dataset) -> VideoChoice:
     return VideoChoice(
         np.flatnonzero(np.logical_and.reduce(masks)) if masks else None, listed, required
     )
+
+
+def _listed_videos(
+    config: DataConfig, dataset: Dataset, option: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which videos this list of ids has, and the sorted hashes of all that it has."""
+    setting = getattr(config, option)
+    given = id_lists.resolve(setting, dataset)
+    if setting and not len(given.ids):
+        message = f"{option} is {setting}, which is empty. Check that the file was written."
+        warn_unless(config.accept, "missing_ids", message)
+    hashes = hash_ids(given.ids)
+    wanted = _distinct(hashes)
+    found = dataset.index.places_in(wanted) >= 0
+    present = _distinct(dataset.index.id_hashes[found])
+    if len(present) < len(wanted):
+        # Among one more id than are present, one must be absent, unless ids repeat.
+        first = hashes if len(wanted) < len(hashes) else hashes[: len(present) + 1]
+        example = given.ids[int(np.isin(first, present).argmin())]
+        warn_unless(
+            config.accept,
+            "missing_ids",
+            f"{len(wanted) - len(present)} of the {len(wanted)} {option} are not in "
+            f"{dataset.path}, such as {os.fsdecode(example)!r}.",
+        )
+    if given.headings:
+        wanted = _distinct(np.concatenate([wanted, hash_ids(given.headings)]))
+    return found, wanted
+
+
+def _distinct(hashes: np.ndarray) -> np.ndarray:
+    """What `np.unique` gives. That builds a hash table, which is much slower for millions."""
+    ordered = np.sort(hashes)
+    is_new = np.ones(len(ordered), bool)
+    is_new[1:] = ordered[1:] != ordered[:-1]
+    return ordered[is_new]
 
 
 def check_labels(dataset: Dataset, labels: np.ndarray, num_classes: int) -> None:
@@ -84,6 +112,8 @@ def check_labels(dataset: Dataset, labels: np.ndarray, num_classes: int) -> None
 
 def check_feature_settings(config: DataConfig, dataset: Dataset, features: list[Feature]) -> None:
     """Compares what the config says of each feature with what the dataset holds."""
+    for feature in features:
+        _check_codes(config, dataset, feature)
     actual: dict[str, list[Any]] = {
         "feature_sizes": [feature.width for feature in features],
         "feature_sources": ["feature" if f.has_frames else "context" for f in features],
@@ -96,3 +126,24 @@ def check_feature_settings(config: DataConfig, dataset: Dataset, features: list[
                 f"{option} is {list(given)}, but for {[f.name for f in features]} "
                 f"{dataset.path} has {found}. Correct it, or leave it out."
             )
+
+
+def _check_codes(config: DataConfig, dataset: Dataset, feature: Feature) -> None:
+    """Notices bytes that are about to be read as what they are not."""
+    if not feature.from_bytes or feature.is_string or feature.quantized:
+        return
+    name = feature.name
+    accept = [*config.accept, *dataset.home(name).manifests[0].origin.get("accepted", ())]
+    if dataset.packing(name) == "tensor" and "packed_values" not in accept:
+        raise DataError(f"In {dataset.path}, {serialized_tensor(name)}{if_meant('packed_values')}")
+    if dataset.packing(name) == "floats" and feature.stored == np.uint8:
+        warn_unless(
+            accept,
+            "packed_values",
+            f"{name!r} of {dataset.path} looks like float32 values packed in bytes, but is loaded "
+            "as uint8 codes. Set feature_dtypes to float32 for it.",
+        )
+    is_dequantized = feature.stored == np.uint8 and config.dtype != "uint8"
+    if is_dequantized and feature.has_frames and is_label_like(name):
+        message = f"{name!r} holds uint8, so it is dequantized like a feature. {PER_FRAME_LABELS}"
+        warn_unless(accept, "frame_labels", message)

@@ -11,14 +11,18 @@ from yt8m_grain.errors import DataError, warn
 
 # The share of the videos that must lose much before there is a warning.
 _MANY = 0.05
+_OFFICIAL_FRAMES = 300
 
 
 def long_enough(
     config: DataConfig, dataset: Dataset, videos: np.ndarray | None
-) -> np.ndarray | None:
-    """Those of `videos` that have `min_frames`. This warns if they will lose many frames."""
+) -> tuple[np.ndarray | None, int]:
+    """Those of `videos` that have `min_frames`, and `max_frames` as a number.
+
+    This warns if the videos will lose many frames.
+    """
     # With labels only, the videos are still those that the usual features would keep.
-    is_borrowed = config.feature_names == () and config.min_frames
+    is_borrowed = config.feature_names == () and (config.min_frames or config.window_stride)
     features = choose_features(
         dataset,
         None if is_borrowed else config.feature_names,
@@ -30,36 +34,28 @@ def long_enough(
             f"min_frames needs frames, and {[f.name for f in features]} have none. Unset it."
         )
     if not streams:
-        return videos
+        return videos, config.max_frames or _OFFICIAL_FRAMES
     counts = [dataset.count_frames(name, videos) for name in streams]
     shortest, longest = functools.reduce(np.minimum, counts), functools.reduce(np.maximum, counts)
     is_stretched = config.align_frames == "stretch"
     if config.min_frames:
         kept = np.flatnonzero((longest if is_stretched else shortest) >= config.min_frames)
-        shortest, longest, videos = (
-            shortest[kept],
-            longest[kept],
-            kept if videos is None else videos[kept],
-        )
-    if (
-        is_stretched
-        and config.dtype == "uint8"
-        and (empty := np.count_nonzero((shortest == 0) & (longest > 0)))
-    ):
-        raise DataError(
-            f'{empty} videos have no frames in one of {streams}. align_frames="stretch" gives such '
-            'a stream 0.0, which no uint8 code stands for. Use dtype="bfloat16" or "float32".'
-        )
+        shortest, longest = shortest[kept], longest[kept]
+        videos = kept if videos is None else videos[kept]
+    if is_stretched and config.dtype == "uint8":
+        empty = np.count_nonzero((shortest == 0) & (longest > 0))
+        if empty:
+            raise DataError(
+                f'{empty} videos have no frames in one of {streams}. align_frames="stretch" gives '
+                'such a stream 0.0, which no uint8 code stands for. Use dtype="bfloat16" or '
+                '"float32".'
+            )
+    aligned = longest if is_stretched else shortest
     if "dropped_frames" not in config.accept and not is_borrowed:
         if not is_stretched and len(streams) > 1:
             _check_cut(streams, shortest, longest)
-        if (
-            config.sampling in ("uniform", "jittered")
-            and config.num_sample_frames
-            and not config.is_cut
-        ):
-            _check_max_frames(config, longest if is_stretched else shortest)
-    return videos
+        _check_max_frames(config, aligned)
+    return videos, config.max_frames or int(aligned.max(initial=1))
 
 
 def _losing_much(before: np.ndarray, after: np.ndarray) -> int:
@@ -84,13 +80,20 @@ def _check_cut(streams: list[str], shortest: np.ndarray, longest: np.ndarray) ->
 
 
 def _check_max_frames(config: DataConfig, lengths: np.ndarray) -> None:
-    longest = int(lengths.max(initial=0))
-    if (
-        count := _losing_much(lengths, lengths.clip(max=min(config.max_frames, longest)))
-    ) > _MANY * len(lengths):
+    """Warns if the default cuts much, or if any limit spoils frames that should span a video."""
+    is_sampled = bool(config.num_sample_frames)
+    should_span = is_sampled and not config.is_cut and config.sampling in ("uniform", "jittered")
+    limit, longest = config.max_frames, int(lengths.max(initial=0))
+    if limit is None or longest <= limit or not (limit == _OFFICIAL_FRAMES or should_span):
+        return
+    kept = lengths.clip(max=limit)
+    count = _losing_much(lengths, kept)
+    lost = 1 - int(kept.sum()) / int(lengths.sum())
+    if count > _MANY * len(lengths) or (count and lost > _MANY):
+        shape = " It does not change the batch's shape." if is_sampled or config.is_cut else ""
         warn(
-            f"max_frames={config.max_frames} cuts {count} of the {len(lengths)} videos short, so "
-            f"{config.sampling} frames come only from their beginnings. Set max_frames={longest} "
-            "to cover all of each video. It does not change the batch's shape.",
+            f"max_frames={limit} cuts {count} of the {len(lengths)} videos short, so {lost:.0%} of "
+            f"all frames are never used. Set max_frames={longest}, or None for the longest video, "
+            f"to cover all of each video.{shape}",
             "dropped_frames",
         )

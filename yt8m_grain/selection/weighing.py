@@ -14,9 +14,10 @@ from jaxtyping import Float64
 
 from yt8m_grain.config.data_config import DataConfig
 from yt8m_grain.errors import DataError
-from yt8m_grain.format.index import CHUNK, Numbers, hash_ids, ranges
+from yt8m_grain.format.index import CHUNK, Numbers, ranges
 from yt8m_grain.selection import id_lists
 from yt8m_grain.tables import npy
+from yt8m_grain.tables.id_files import hash_ids
 from yt8m_grain.transforms import ExplodeSegments, WholeVideos
 from yt8m_grain.transforms.joins import match
 from yt8m_grain.transforms.slots import WeighRows

@@ -88,6 +88,16 @@ def listing(folder: str) -> Listing:
     return {os.path.basename(path): entry for path, entry in paths.items() if path != itself}
 
 
+def open_file(path: str) -> Any:
+    """The file, open for reading bytes."""
+    return filesystem(path).open(path, "rb")
+
+
+def size(path: str) -> int | None:
+    """The file's size, or None if there is no such file."""
+    return filesystem(path).size(path) if filesystem(path).isfile(path) else None
+
+
 def read(path: str) -> bytes:
     return filesystem(path).cat_file(path)
 

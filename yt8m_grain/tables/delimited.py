@@ -4,11 +4,12 @@ import collections
 import csv
 import dataclasses
 import functools
+import io
 import itertools
 import os
 import re
 import statistics
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from yt8m_grain.errors import DataError, explained
 from yt8m_grain.stores import files
@@ -29,14 +30,20 @@ class Table:
     delimiter: str
     lines: list[str]
     every_row: list[Row]  # With the titles and the header, but no empty rows.
-    top: int  # The header's place in `every_row`.
+    top: int  # The header's place in `every_row`, or -1 if the file has none.
+    declared: Sequence[str] = ()  # The columns' names, if the user gave them.
 
     @functools.cached_property
     def header(self) -> list[str]:
-        """A space-separated header that is one name short, as CelebA's is, gains a first "file"."""
+        """The columns' names. A space-separated header that is one name short, as CelebA's is,
+        gains a first "file".
+        """
+        if self.declared:
+            return list(self.declared)
         line, names = self.every_row[self.top]
         if self.is_comment(line):
-            names = [names[0].lstrip("# "), *names[1:]][names[0] == "#" and self.delimiter == " " :]
+            is_lone_mark = names[0] == "#" and self.delimiter == " "
+            names = names[1:] if is_lone_mark else [names[0].lstrip("# "), *names[1:]]
         is_short = self.delimiter == " " and len(names) == self.width - 1
         return ["file", *names] if is_short else names
 
@@ -56,11 +63,9 @@ class Table:
 
     def headed_by(self, is_name: Callable[[str], object]) -> "Table | None":
         """The table with the row that has such a name as its header, if one of the first has."""
-        found = [
-            table
-            for top in range(min(len(self.every_row), 20))
-            if any(map(is_name, map(plain, (table := dataclasses.replace(self, top=top)).header)))
-        ]
+        tops = [self.top] if self.declared else range(min(len(self.every_row), 20))
+        tables = [dataclasses.replace(self, top=top) for top in tops]
+        found = [table for table in tables if any(map(is_name, map(plain, table.header)))]
         # A title can have such a word too, but it has fewer cells than the header.
         return max(found, key=lambda t: min(sum(map(bool, t.header)), self.width), default=None)
 
@@ -81,6 +86,21 @@ class Table:
     def cells(self, column: int) -> list[str]:
         return [row[column] if column < len(row) else "" for _, row in self.rows]
 
+    def mostly(self, columns: Iterable[int], test: Callable[[str], object]) -> list[int]:
+        """The columns in which half or more of the first filled cells pass the test."""
+        chosen = []
+        for column in columns:
+            filled = (row[column] for _, row in self.rows if column < len(row) and row[column])
+            passed = [bool(test(cell)) for cell in itertools.islice(filled, _SAMPLE_LINES)]
+            if passed and 2 * sum(passed) >= len(passed):
+                chosen.append(column)
+        return chosen
+
+    def with_rows(self, rows: list[Row]) -> "Table":
+        """The same header, above these rows."""
+        every_row = self.every_row[: self.top + 1] + rows
+        return dataclasses.replace(self, every_row=every_row, declared=self.header)
+
 
 def is_comment(line: str) -> bool:
     return line.lstrip('"').startswith("#") and not _RUINED.match(line.lstrip('"'))
@@ -92,7 +112,8 @@ def plain(name: str) -> str:
 
 def whole_number(cell: str) -> int | None:
     """The number in a cell such as 3, or 3.0 as pandas and NumPy write it."""
-    if not re.fullmatch(r"\+?\d{1,18}(\.\d*(e\+?\d\d?)?)?", cell := cell.strip().lower()):
+    cell = cell.strip().lower()
+    if not re.fullmatch(r"\+?\d{1,18}(\.\d*(e\+?\d\d?)?)?", cell):
         return None
     return int(float(cell)) if float(cell).is_integer() else None
 
@@ -107,8 +128,13 @@ def read_lines(path: files.PathLike) -> list[str]:
     path = files.normalize(path)
     if path.lower().endswith(_OTHER_ENDINGS):
         raise DataError(f"{path} is not a table of plain text. Save it as CSV, in UTF-8.")
+    return decoded_lines(path)
+
+
+def decoded_lines(path: str) -> list[str]:
+    """The lines of a UTF-8 file, with their endings."""
     try:
-        with files.filesystem(path).open(path, "r", encoding="utf-8-sig", newline="") as file:
+        with io.TextIOWrapper(files.open_file(path), "utf-8-sig", newline="") as file:
             lines = list(file)
     except UnicodeDecodeError as error:
         raise DataError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
@@ -120,36 +146,78 @@ def read_lines(path: files.PathLike) -> list[str]:
 
 
 def read_table(path: files.PathLike) -> Table:
+    return parse(read_lines(path), files.normalize(path))
+
+
+def parse(lines: list[str], path: str) -> Table:
     """The rows, with a guess at the header: the first full row below titles and `#` lines."""
-    lines, place = read_lines(path), files.normalize(path)
-    sample = list(itertools.islice((s for s in lines if not is_comment(s)), 5 * _SAMPLE_LINES))
-    delimiter = max(_DELIMITERS, key=lambda candidate: _fit(sample, candidate, place))
-    if not _fit(sample, delimiter, place):
+    sample = _sample(lines)
+    delimiter = max(_DELIMITERS, key=lambda candidate: _fit(sample, candidate, path))
+    if not _fit(sample, delimiter, path):
         delimiter = ","
-    table = Table(place, delimiter, lines, list(_split(lines, delimiter, place)), 0)
+    table = Table(path, delimiter, lines, list(split(lines, delimiter, path)), 0)
     if not table.every_row:
-        raise DataError(f"{place} is empty. Give it a header and a row for each entry.")
-    rows, width = table.every_row[:_SAMPLE_LINES], table.width
+        raise DataError(f"{path} is empty. Give it a header and a row for each entry.")
+    return dataclasses.replace(table, top=_header_place(table))
+
+
+def _header_place(table: Table) -> int:
+    rows = table.every_row[:_SAMPLE_LINES]
+    is_spaced = table.delimiter == " "
+    first = next((n for n, (line, _) in enumerate(rows) if not table.is_comment(line)), 0)
+    if first > 0 and rows[first - 1][1][0] == "#" and not is_spaced:
+        first -= 1  # That was no comment, but a column called #.
     # pandas leaves the first cell of a header blank.
     filled = [sum(map(bool, cells)) + (not cells[0] and all(cells[1:])) for _, cells in rows]
     # A header names nearly all that the rows fill. A title, even one padded with cells, does not.
-    enough = max(min(2, width), statistics.mode(reversed(filled)) - 1)
-    first = next((n for n, (line, _) in enumerate(rows) if not table.is_comment(line)), 0)
-    first -= first > 0 and rows[first - 1][1][0] == "#" and delimiter != " "  # A column called #.
+    enough = max(min(2, table.width), statistics.mode(reversed(filled)) - 1)
     top = next((n for n in range(first, len(rows)) if filled[n] >= enough), first)
     # A line of prose can split into a few cells too, but then a fuller line follows it.
-    short = width - (delimiter == " ")
-    top = next((n for n in range(top, len(rows)) if len(rows[n][1]) >= short), top)
-    return dataclasses.replace(table, top=top)
+    fewest_cells = table.width - is_spaced
+    return next((n for n in range(top, len(rows)) if len(rows[n][1]) >= fewest_cells), top)
 
 
-def _split(lines: Iterable[str], delimiter: str, place: str, strict: bool = True) -> Iterator[Row]:
+def read_headless(path: files.PathLike, names: Sequence[str]) -> Table:
+    """A table whose columns the user names. Cells beyond the last name belong to it."""
+    path = files.normalize(path)
+    lines = read_lines(path)
+    delimiter = _delimiter_for(_sample(lines), len(names), path)
+    joint = ";" if delimiter == "\t" else delimiter
+    last = len(names) - 1
+    rows: list[Row] = []
+    for line, cells in split(lines, delimiter, path):
+        if list(map(plain, filter(None, cells))) == list(map(plain, names)):
+            rows = []  # The file has this header after all, and what stood above it was a title.
+        elif rows or not (is_comment(lines[line - 1]) or cells[0].lower().startswith("sep=")):
+            rows.append((line, [*cells[:last], joint.join(filter(None, cells[last:]))]))
+    return Table(path, delimiter, lines, rows, -1, names)
+
+
+def _delimiter_for(lines: list[str], width: int, path: str) -> str:
+    """The delimiter that gives the most lines this many cells. In a tie, a space comes last,
+    and otherwise the one that stands first in a line wins.
+    """
+
+    def merit(delimiter: str) -> tuple[int, bool, int]:
+        rows = split(lines, delimiter, path, strict=False)
+        place = max(lines, key=lambda line: delimiter in line, default="").find(delimiter)
+        return sum(len(cells) >= width for _, cells in rows), delimiter != " ", -place
+
+    return max(_DELIMITERS, key=merit)
+
+
+def _sample(lines: list[str]) -> list[str]:
+    return list(itertools.islice((s for s in lines if not is_comment(s)), 5 * _SAMPLE_LINES))
+
+
+def split(lines: Iterable[str], delimiter: str, place: str, strict: bool = True) -> Iterator[Row]:
     if delimiter == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     try:
         for cells in reader:
-            if any(stripped := [cell.strip() for cell in cells]):
+            stripped = [cell.strip() for cell in cells]
+            if any(stripped):
                 yield reader.line_num, stripped
     except csv.Error as error:
         if strict:
@@ -164,7 +232,7 @@ def _usual_width(rows: list[Row]) -> tuple[int, int]:
 
 def _fit(lines: list[str], delimiter: str, place: str) -> tuple[bool, float] | tuple[()]:
     """How evenly `delimiter` divides the first rows. Spaces count only if nothing else does."""
-    rows = list(itertools.islice(_split(lines, delimiter, place, strict=False), _SAMPLE_LINES))
+    rows = list(itertools.islice(split(lines, delimiter, place, strict=False), _SAMPLE_LINES))
     width, count = _usual_width(rows)
     if width < 2:
         return ()

@@ -3,16 +3,14 @@
 import collections
 import dataclasses
 import functools
+import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from yt8m_grain.errors import DataError, nearest, warn
 from yt8m_grain.stores import files
-from yt8m_grain.tables import delimited
+from yt8m_grain.tables import delimited, vocabulary_files
 
-INDEX_COLUMNS = ("label_id", "class_id", "index", "id")
-NAME_COLUMNS = ("name", "label_name", "display_name", "class_name")
-MID_COLUMNS = ("mid", "knowledge_graph_id")
 _MOST_COMMAS = 8  # In one name.
 
 
@@ -34,33 +32,36 @@ class Vocabulary:
 
     @classmethod
     def from_csv(cls, path: files.PathLike) -> "Vocabulary":
-        """Reads a table with a column of indices and, optionally, one of names.
+        """Reads a vocabulary as datasets publish them.
 
         Args:
-            path: A UTF-8 table. The indices are under `Index`, `label_id`, `class_id` or `id`, and
-                the names under `Name`, `label_name`, `display_name` or `class_name`.
+            path: A UTF-8 file. It can have one name on each line, or rows of `index,name` or
+                `index,name,mid`, or a header that names such columns. A `.json` file has a list
+                of names, or a mapping between names and indices in either direction.
 
         Returns:
             The vocabulary, in index order.
         """
-        table = with_header(delimited.read_table(path), INDEX_COLUMNS)
-        indices, name_column = listed_indices(table), table.column(*NAME_COLUMNS)
-        if not indices:
-            raise DataError(
-                f"{table.path} has the columns {table.header[:12]} and {len(table.rows)} rows. A "
-                "vocabulary needs rows, under a header with one of index, label_id, class_id, id."
-            )
-        names = [""] * len(indices) if name_column is None else table.cells(name_column)
-        for row, (line, cells) in enumerate(table.rows):
-            if any(cells[len(table.header) :]):
-                if name_column != len(table.header) - 1:
-                    raise DataError(
-                        f"{table.path}, line {line} has more cells than the header. Quote its text."
-                    )
-                names[row] = table.tail(line, name_column)
-        mid_column = table.column(*MID_COLUMNS)
-        mids = {} if mid_column is None else dict(zip(table.cells(mid_column), indices))
-        return cls(dict(sorted(zip(indices, names))), mids)
+        entries = vocabulary_files.read(files.normalize(path))
+        names = {entry.number: entry.name for entry in sorted(entries)}
+        return cls(names, {entry.mid: entry.number for entry in entries if entry.mid})
+
+    def to_json(self) -> bytes:
+        """The form in which a dataset keeps it."""
+        return json.dumps({"names": sorted(self.names.items()), "mids": dict(self.mids)}).encode()
+
+    @classmethod
+    def from_json(cls, data: bytes) -> "Vocabulary":
+        stored = json.loads(data)
+        return cls(dict(stored["names"]), stored["mids"])
+
+    def differing(self, other: "Vocabulary") -> list[int]:
+        """The classes that have one name here and another there."""
+        return [
+            index
+            for index, name in self.names.items()
+            if name and _folded(other.names.get(index) or name) != _folded(name)
+        ]
 
     def __len__(self) -> int:
         return len(self.names)
@@ -92,11 +93,14 @@ class Vocabulary:
     def __contains__(self, name: str) -> bool:
         return bool(self._matches(name))
 
-    def _matches(self, name: str) -> list[int]:
-        if (index := delimited.whole_number(name)) is not None:
-            return [index]
+    def called(self, name: str) -> list[int]:
+        """The classes that have this name or Knowledge Graph id, even if it is a number."""
         exact, folded = self._by_name
         return exact.get(name.strip()) or folded.get(_folded(name), [])
+
+    def _matches(self, name: str) -> list[int]:
+        index = delimited.whole_number(name)
+        return self.called(name) if index is None else [index]
 
     @functools.cached_property
     def _by_name(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
@@ -110,7 +114,8 @@ class Vocabulary:
 
 def named(vocabulary: Vocabulary, index: int) -> str:
     """A class for people to read: its index, and its name if it has one."""
-    return f"{index} ({name})" if (name := vocabulary.names.get(index)) else str(index)
+    name = vocabulary.names.get(index)
+    return f"{index} ({name})" if name else str(index)
 
 
 def _folded(name: str) -> str:
@@ -150,34 +155,8 @@ def _rejoined(vocabulary: Vocabulary, pieces: Sequence[str]) -> list[str]:
     return list(pieces) if each_is_a_class else names
 
 
-def with_header(table: delimited.Table, names: Iterable[str]) -> delimited.Table:
-    return table.headed_by(set(map(delimited.plain, names)).__contains__) or table
-
-
-def listed_indices(table: delimited.Table) -> list[int] | None:
-    """The table's column of class indices, in its own order. None if the header names none."""
-    columns = [c for name in INDEX_COLUMNS if (c := table.column(name)) is not None]
-    if not columns:
-        return None
-    numbers = {column: list(map(delimited.whole_number, table.cells(column))) for column in columns}
-    whole = [column for column in columns if numbers[column].count(None) * 2 < len(table.rows)]
-    chosen, *others = whole or columns
-    found: dict[int, None] = {}
-    for (line, _), cell, index in zip(table.rows, table.cells(chosen), numbers[chosen]):
-        if index is None:
-            raise DataError(
-                f"{table.path}, line {line}: the index is {cell!r}. Give a whole number."
-            )
-        if index in found:
-            raise DataError(
-                f"{table.path}, line {line}: class {index} is listed twice. Remove one."
-            )
-        found[index] = None
-    for other in others:
-        if differing := sum(a != b for a, b in zip(numbers[chosen], numbers[other])):
-            warn(
-                f"Two columns of {table.path} could be the class index, and they differ in "
-                f"{differing} rows. {table.header[chosen]!r} is used. Rename or remove the column "
-                f"that is not the index, such as {table.header[other]!r}."
-            )
-    return list(found)
+def as_vocabulary(given: "files.PathLike | Vocabulary | None") -> Vocabulary | None:
+    """Reads the file, if the argument is one."""
+    if isinstance(given, Vocabulary):
+        return given
+    return Vocabulary.from_csv(given) if given else None

@@ -126,7 +126,10 @@ def score(
         step, scalars | {f"Epoch/Eval_{tag}": scores[k] for k, tag in _TAGS.items() if k in scores}
     )
     if uncut:
-        found, names = uncut.compute(), class_lists.vocabulary_of(task.config).names
+        found, names = (
+            uncut.compute(),
+            class_lists.vocabulary_of(task.config, task.batches.dataset).names,
+        )
         columns = zip(
             classes.tolist(),
             *(found[f"per_class_{k}"].tolist() for k in ("positives", "ap", "auc")),

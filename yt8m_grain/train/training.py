@@ -9,6 +9,7 @@ from typing import Any
 import optax
 
 import yt8m_grain as yt
+from yt8m_grain.dataset import consistency
 from yt8m_grain.errors import warn
 from yt8m_grain.loading import hosts
 from yt8m_grain.selection.choice import open_dataset
@@ -68,6 +69,9 @@ def train(
         )
         kept = inputs.preprocessing(transforms) if eval_transforms is None else eval_transforms
         held_out = _held_out(task, validation, kept) if validation else None
+        if held_out:
+            both = dataset, held_out.batches.dataset
+            consistency.check_vocabularies(both, [*config.accept, *held_out.config.accept])
         recorded = run.description.get("settings", {})
         settings = settle(options, recorded, run.step or 0, task.model.name, optimizer is not None)
         hosts.check_same(

@@ -8,9 +8,10 @@ from jaxtyping import Int32
 
 from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError
-from yt8m_grain.format.index import ABSENT, TWICE, hash_ids
+from yt8m_grain.format.index import ABSENT, TWICE
 from yt8m_grain.runtime import buffers
 from yt8m_grain.tables import npy
+from yt8m_grain.tables.id_files import hash_ids
 from yt8m_grain.transforms.plan import Batch, Phase, Transform, plan_of
 
 

@@ -1,7 +1,6 @@
-"""The commands inspect, verify and stats."""
+"""The commands verify and stats."""
 
 import argparse
-import json
 from typing import Any
 
 import numpy as np
@@ -20,11 +19,6 @@ from yt8m_grain.tables.vocabulary import named
 
 
 def add_commands(commands: Any) -> None:
-    parser = commands.add_parser("inspect", help="describe a dataset or raw TFRecords")
-    parser.add_argument("paths", nargs="+", metavar="PATH")
-    parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
-    parser.set_defaults(run=_inspect)
-
     parser = commands.add_parser("verify", help="check every stored file against the manifest")
     parser.add_argument("path", metavar="PATH")
     parser.set_defaults(run=_verify)
@@ -39,16 +33,10 @@ def add_commands(commands: Any) -> None:
     parser.set_defaults(run=_stats)
 
 
-def _inspect(args: argparse.Namespace) -> None:
-    facts = inspection.inspect(args.paths)
-    print(json.dumps(facts, indent=1) if args.json else inspection.as_text(facts))
-    if facts["problem"]:
-        raise DataError(facts["problem"])
-
-
 def _verify(args: argparse.Namespace) -> None:
     problems = verify(args.path)
-    if bad := [f"{path} {problem}" for path, problem in problems.items() if problem]:
+    bad = [f"{path} {problem}" for path, problem in problems.items() if problem]
+    if bad:
         print("\n".join(bad))
         raise DataError(f"{len(bad)} of the {len(problems)} files of {args.path} are bad. {REPAIR}")
     print(f"{args.path}: all {len(problems)} files match the manifest")
@@ -61,8 +49,10 @@ def _stats(args: argparse.Namespace) -> None:
     else:
         where = {k: v for k, v in given.items() if k in ("input_path", "cache_dir", "cache_bytes")}
         given["input_path"] = dataset = open_dataset(DataConfig(global_batch_size=1, **where))
-        suggested = inspection.describe_dataset(dataset)["config"]
+        suggested = inspection.of_dataset(dataset).facts["config"]
         suggested.pop("segment_labels", None)  # Statistics are of whole videos, unless asked.
+        if "feature_names" in given:
+            suggested.pop("feature_dtypes", None)
         config = DataConfig(**suggested | given)
     picture = args.plot and plots.Picture(args.plot)
     found = statistics.compute(config, smoothing=args.smoothing, progress=True)
@@ -73,10 +63,12 @@ def _stats(args: argparse.Namespace) -> None:
             f"{name}[{len(mean)}]: column means {mean.min():.4g} to {mean.max():.4g}, "
             f"standard deviations {deviation.min():.4g} to {deviation.max():.4g}"
         )
-    classes = class_lists.resolve(config, "classes") or range(config.num_classes)
-    vocabulary = class_lists.vocabulary_of(config)
+    dataset = open_dataset(config)
+    classes = class_lists.resolve(config, dataset, "classes") or range(config.num_classes)
+    vocabulary = class_lists.vocabulary_of(config, dataset)
     for column in np.argsort(-found.label_counts, kind="stable")[:10]:
-        if count := found.label_counts[column]:
+        count = found.label_counts[column]
+        if count:
             label, prior = named(vocabulary, classes[column]), found.label_priors[column]
             print(f"label {label}: {count} rows, prior {prior:.4g}")
     if args.output:

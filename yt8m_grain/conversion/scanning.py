@@ -1,0 +1,213 @@
+"""Reads one source from start to end, and reports what it holds and what is wrong with it."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Generator
+from typing import Any
+
+import xxhash
+
+from yt8m_grain.conversion import contents, framing
+from yt8m_grain.conversion.discovery import Source
+from yt8m_grain.conversion.parser import Parser
+from yt8m_grain.errors import DataError, ExplainedError, explained
+from yt8m_grain.format.schema import Example, Schema
+from yt8m_grain.stores import files
+from yt8m_grain.tables import label_rows
+from yt8m_grain.tables.label_rows import LabelRows
+
+Progress = Callable[[int], object]
+Report = dict[str, Any]
+_PROGRESS_BYTES = 2**24
+# A file is given up after this many bad records, or records of this many kinds.
+_MOST_LISTED, _MOST_KINDS = 1000, 32
+_LEAVE_OUT = "leave out the bad videos with --skip-bad-videos, or the file with --skip-bad."
+_DOWNLOAD_AGAIN = f"Download or copy the file again, or {_LEAVE_OUT}"
+DROP_FIELD = (
+    "Convert files of different datasets separately, leave a field out with --exclude NAME, "
+    + _LEAVE_OUT
+)
+
+
+def scan(
+    source: Source,
+    parser: Parser,
+    consume: Callable[[Example], None],
+    progress: Progress,
+    usual: Schema | None = None,
+) -> Report:
+    """Hands each example of a source to `consume`, and returns the source's report.
+
+    A bad video is the source's `problem`. If `usual` is given, it is only noted as `skipped`, and
+    so is one that does not fit that schema.
+    """
+    hasher = xxhash.xxh3_128()
+    state = _Scan(source, parser, consume, usual)
+    try:
+        for record in read_records(source, hasher, state.layout, progress):
+            state.take(record)
+            if usual is None and len(state.faults) >= _MOST_LISTED:
+                break
+    except framing.ForeignFileError as error:
+        return {"problem": f"record 0: {error} To leave it out, pass --skip-bad."}
+    return state.report(hasher.hexdigest())
+
+
+def read_records(
+    source: Source, hasher: Any, layout: list[str], progress: Progress
+) -> Generator[bytes | DataError, None, None]:
+    """Each record, or what is wrong with it. `hasher` gets the whole file."""
+    reported = 0
+    try:
+        with files.open_file(source.path) as file:
+            try:
+                for record in framing.records(file, hasher, layout):
+                    yield record
+                    if file.tell() - reported >= _PROGRESS_BYTES:
+                        progress(file.tell() - reported)
+                        reported = file.tell()
+            except framing.ForeignFileError:
+                raise
+            except DataError as error:
+                yield DataError(f"{error}, and nothing after that can be read")
+                for block in iter(lambda: file.read(_PROGRESS_BYTES), b""):
+                    hasher.update(block)
+            if file.tell() != source.size:
+                raise ExplainedError("it changed while it was being read. Wait until it is whole.")
+    except OSError as error:
+        cause = explained(error, "Put it back, or leave it out of the sources.")
+        raise ExplainedError(f"the source {source.path} cannot be read: {cause}") from None
+    finally:
+        progress(source.size - reported)
+
+
+@dataclasses.dataclass(order=True)
+class _Fault:
+    record: int
+    id: str
+    problem: str
+    remedy: str
+
+
+@dataclasses.dataclass
+class _Kind:
+    """The records of a source whose schemas fit together. The first ones are kept by number."""
+
+    schema: Schema
+    count: int = 0
+    ids: dict[int, bytes] = dataclasses.field(default_factory=dict)
+
+
+class _Scan:
+    def __init__(
+        self,
+        source: Source,
+        parser: Parser,
+        consume: Callable[[Example], None],
+        usual: Schema | None,
+    ) -> None:
+        self._source, self._parser, self._consume, self._usual = source, parser, consume, usual
+        self._stem = os.fsencode(os.path.basename(source.path))
+        self._has_plain_labels = parser.label_rows == LabelRows()
+        self.layout: list[str] = []
+        self.faults: list[_Fault] = []
+        self._kinds: list[_Kind] = []
+        self._non_finite = contents.NonFinite()
+        self._number, self._largest_label = -1, -1
+        self._attached = self._unlisted = 0
+        self._last_id = b""
+
+    def take(self, record: bytes | DataError) -> None:
+        self._number += 1
+        is_bare = "bare" in self.layout
+        id, remedy = b"", _DOWNLOAD_AGAIN
+        try:
+            if isinstance(record, DataError):
+                raise record
+            remedy = _DOWNLOAD_AGAIN if is_bare else DROP_FIELD
+            example = self._parser.parse(record, b"%s:%d" % (self._stem, self._number), is_bare)
+            id, remedy = example.id, DROP_FIELD
+            self._add(example)
+        except DataError as error:
+            self.faults.append(_Fault(self._number, os.fsdecode(id), str(error), remedy))
+
+    def _add(self, example: Example) -> None:
+        if not self._has_plain_labels:
+            indices = self._parser.label_rows.indices(label_rows.as_array(example.labels))
+            example = dataclasses.replace(example, labels=indices)
+        table = None if len(example.labels) else self._parser.labels
+        listed = table.attach(example) if table else None
+        example = listed or example
+        if self._usual:
+            self._usual.merge(example.schema)
+        kind, merged = self._kind_of(example.schema)
+        if not self._kinds or kind is self._kinds[0]:
+            self._consume(example)
+        if not kind.count:
+            self._kinds.append(kind)
+        kind.schema = merged
+        kind.count += 1
+        if kind.count <= _MOST_LISTED:
+            kind.ids[self._number] = example.id
+        self._attached += listed is not None
+        self._unlisted += table is not None and listed is None
+        self._largest_label = max([self._largest_label, *example.labels.tolist()])
+        self._last_id = example.id
+        self._non_finite.add(example)
+
+    def _kind_of(self, schema: Schema) -> tuple[_Kind, Schema]:
+        """The kind that this schema fits, or a new one, and the schema of both."""
+        for kind in self._kinds:
+            try:
+                return kind, kind.schema.merge(schema)
+            except DataError:
+                if self._usual or (kind is self._kinds[-1] and len(self._kinds) == _MOST_KINDS):
+                    raise
+        return _Kind(schema), schema
+
+    def report(self, digest: str) -> Report:
+        commonest = max(self._kinds, key=lambda kind: kind.count, default=None)
+        schema = commonest.schema.to_json() if commonest else None
+        faults = sorted(self.faults + (self._misfits(commonest) if commonest else []))
+        if faults and self._usual is None:
+            return {"problem": _describe(faults), "usual": schema, "has_bad_videos": True}
+        return {
+            "hash": digest,
+            "records": commonest.count if commonest else 0,
+            "schema": schema,
+            "layout": self.layout,
+            "largest_label": self._largest_label,
+            "attached": self._attached,
+            "unlisted": self._unlisted,
+            "last_id": os.fsdecode(self._last_id),
+            "non_finite": [self._non_finite.ids, self._non_finite.count],
+            "skipped": [_skipped(self._source, fault) for fault in faults],
+        }
+
+    def _misfits(self, commonest: _Kind) -> list[_Fault]:
+        """The records that are not of the commonest kind, even if they came first."""
+        faults = []
+        for kind in self._kinds:
+            try:
+                commonest.schema.merge(kind.schema)
+            except DataError as error:
+                for number, id in kind.ids.items():
+                    faults.append(_Fault(number, os.fsdecode(id), str(error), DROP_FIELD))
+        return faults
+
+
+def _describe(faults: list[_Fault]) -> str:
+    lines = []
+    for fault in faults[:_MOST_LISTED]:
+        whose = f" Its id is {fault.id!r}." if fault.id else ""
+        lines.append(f"record {fault.record}: {fault.problem}.{whose}")
+    if len(faults) >= _MOST_LISTED:
+        lines.append("There may be more.")
+    remedies = dict.fromkeys(fault.remedy for fault in faults)
+    return "\n  ".join([*lines, *remedies])
+
+
+def _skipped(source: Source, fault: _Fault) -> dict[str, str]:
+    whose = f" (id {fault.id!r})" if fault.id else ""
+    name = f"{source.name}, record {fault.record}{whose}"
+    return {"name": name, "id": fault.id, "problem": fault.problem}

@@ -1,0 +1,50 @@
+"""Notices videos that are in a dataset twice with different labels."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from yt8m_grain.dataset.dataset import Dataset
+from yt8m_grain.errors import warn
+from yt8m_grain.format.index import ABSENT
+from yt8m_grain.runtime import threads
+
+# YouTube-8M's short ids repeat by chance, so some of the videos are read and compared.
+_COMPARED_PAIRS = 16
+
+
+def check_ids(dataset: Dataset, with_copies: bool = False) -> None:
+    """Warns if videos share their id and their features. Exact copies count `with_copies`."""
+    hashes, digests = dataset.index.id_hashes, dataset.index.digests("video")
+    ordered = np.sort(hashes)
+    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    if not len(repeated):
+        return
+    videos = np.flatnonzero(dataset.index.places_in(repeated) != ABSENT)
+    videos = videos[hashes[videos].argsort(kind="stable")]
+    pairs = np.column_stack([videos[:-1], videos[1:]])
+    pairs = pairs[hashes[pairs[:, 0]] == hashes[pairs[:, 1]]]
+    if not with_copies:
+        pairs = pairs[digests[pairs[:, 0]] != digests[pairs[:, 1]]]
+    sample = pairs[:: len(pairs) // _COMPARED_PAIRS + 1]
+    uncached = Dataset(dataset, cache_bytes=0)
+    found = threads.overlap(uncached.__getitem__, sample.ravel().tolist(), 8)
+    features = [name for name, field in dataset.schema.fields.items() if field.is_feature]
+    alike = [a["id"] for a, b in zip(found[::2], found[1::2]) if _are_alike(a, b, features)]
+    if alike:
+        count = round(len(pairs) * len(alike) / len(sample))
+        about = "" if len(sample) == len(pairs) else "About "
+        warn(
+            f"{about}{count} of the {len(dataset)} videos of {dataset.path} are duplicates, with "
+            f"the id and the features of another, such as {os.fsdecode(alike[0])!r}. Keep one of "
+            "each, with all of its labels.",
+            "duplicates",
+        )
+
+
+def _are_alike(first: dict[str, Any], second: dict[str, Any], features: list[str]) -> bool:
+    if features:
+        return all(first[name].tobytes() == second[name].tobytes() for name in features)
+    strings = [name for name, value in first.items() if isinstance(value, bytes)]
+    return all(first[name] == second.get(name) for name in strings)

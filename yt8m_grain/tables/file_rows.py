@@ -1,0 +1,140 @@
+"""Reads a table with one row per example, whose cells name the example's files."""
+
+import collections
+import os
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from yt8m_grain.errors import DataError, warn_unless
+from yt8m_grain.stores import files
+from yt8m_grain.tables import delimited
+from yt8m_grain.tables.label_columns import LABEL_COLUMNS, LabelColumns
+from yt8m_grain.tables.layout import Layout
+from yt8m_grain.tables.vocabulary import Vocabulary
+
+ARRAYS = (".npy", ".npz")
+IMAGES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif")
+_ID_COLUMNS = ("id", "video_id")
+
+
+class FileRow(NamedTuple):
+    place: str  # Where the row is, for messages.
+    id: str
+    labels: np.ndarray | None
+    paths: dict[str, str]  # By the name that the content gets. Empty for a blank cell.
+    texts: dict[str, str]
+
+
+class FileTable:
+    """Gives each column a role: as it was declared, by its name, or by most of its cells.
+
+    Attributes:
+        rows: The examples.
+        labels: The columns of labels.
+        id_origin: Where the ids are, for the summary.
+    """
+
+    def __init__(
+        self,
+        path: files.PathLike,
+        folder: files.PathLike | None,
+        layout: Layout,
+        vocabulary: Vocabulary | None,
+        accept: Collection[str],
+    ) -> None:
+        self._table = table = _under_header(layout.read(path))
+        self._folder = files.normalize(folder) if folder else os.path.dirname(table.path)
+        listed: set[int | None] = {*layout.find_labels(table)} or {table.column(*LABEL_COLUMNS)}
+        columns = [column for column in range(len(table.header)) if column not in listed]
+        arrays = table.mostly(columns, lambda cell: cell.lower().endswith(ARRAYS))
+        images = table.mostly(columns, lambda cell: cell.lower().endswith(IMAGES))
+        self._check_header(has_files=bool(arrays or images))
+        id_column = self._id_column(layout, arrays + images)
+        self.id_origin = f"the column {table.header[id_column] or 'with no name'!r}"
+        self.labels = LabelColumns(table, [id_column, *arrays, *images], layout, vocabulary, accept)
+        kept = {*self.labels.unused, *layout.find_tested(table)}
+        texts = sorted(kept - {id_column, *arrays, *images, *listed})
+        self._check_names([*arrays, *images, *texts])
+        file_names = {column: self._name(column) for column in arrays + images}
+        if len(images) == 1:
+            file_names[images[0]] = "image"
+        # Every row is checked before the first file is read, which may be hours before the last.
+        self.rows = []
+        for line, cells in self.labels.table.rows:
+            labels = self.labels.read(line, cells)
+            cells = cells + [""] * (len(table.header) - len(cells))
+            row = FileRow(
+                f"{table.path}, line {line}",
+                cells[id_column],
+                labels if self.labels else None,
+                {name: self._path(cells[column]) for column, name in file_names.items()},
+                {self._text_name(column): cells[column] for column in texts},
+            )
+            self.rows.append(row)
+        self.labels.report([row.id for row in self.rows])
+        if not self.labels and self.labels.rivals():
+            warn_unless(
+                accept,
+                "unlabelled",
+                f"No video has labels, because {table.path} has no column called `labels`. If one "
+                f"of {self.labels.rivals()[:12]} holds them, say so with --label-column NAME.",
+            )
+
+    def _name(self, column: int) -> str:
+        return self._table.header[column].lower() or "file"
+
+    def _text_name(self, column: int) -> str:
+        """A column called `id` or `labels` is only text if another was declared to be that."""
+        name = self._name(column)
+        return f"column/{name}" if name in ("id", "labels", "label") else name
+
+    def _id_column(self, layout: Layout, file_columns: list[int]) -> int:
+        table = self._table
+        named = layout.find_id(table) if layout.id_column else table.column(*_ID_COLUMNS)
+        if named is not None:
+            return named
+        # Under a blank header, pandas saves its index, which is the id unless it is a count.
+        if not table.header[0] and not table.mostly([0], str.isdecimal):
+            return 0
+        return min(file_columns)
+
+    def _check_names(self, stored: list[int]) -> None:
+        names = [*map(self._name, stored), *(self._table.header[n] for n in self.labels.marks)]
+        name, count = collections.Counter(names).most_common(1)[0]
+        if count > 1:
+            raise DataError(f"{self._table.path} has two columns called {name}. Rename one.")
+
+    def _check_header(self, has_files: bool) -> None:
+        table = self._table
+        for number, (line, cells) in enumerate(table.every_row[: table.top + 1]):
+            named = [self._path(cell) for cell in cells if _is_file(cell)]
+            if named and (number == table.top or any(map(files.size, named))):
+                raise DataError(
+                    f"{table.path} has no header: line {line} already names a file. Name its "
+                    "columns, as in --columns features,labels."
+                )
+        if not has_files:
+            raise DataError(
+                f"{table.path} has the columns {table.header[:12]}, and no row under them names a "
+                ".npy, .npz or image file. Give a header, then a row for each example. If it only "
+                "has labels, convert the folder of arrays and pass the table as --labels."
+            )
+
+    def _path(self, cell: str) -> str:
+        return cell if not cell or files.is_remote(cell) else os.path.join(self._folder, cell)
+
+
+def _is_file(cell: str) -> bool:
+    return cell.lower().endswith(ARRAYS + IMAGES)
+
+
+def _under_header(table: delimited.Table) -> delimited.Table:
+    """Prefers a full row that names the ids or the labels, if no row above it names a file."""
+    known = set(map(delimited.plain, (*_ID_COLUMNS, *LABEL_COLUMNS)))
+    headed = table.headed_by(known.__contains__)
+    if not headed or len(headed.header) < table.width:
+        return table
+    above = [cell for _, cells in table.every_row[: headed.top + 1] for cell in cells]
+    return table if any(map(_is_file, above)) else headed

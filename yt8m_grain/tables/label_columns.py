@@ -1,0 +1,237 @@
+"""Finds the columns of a table that hold labels, and reads their cells."""
+
+import ast
+import contextlib
+import re
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from yt8m_grain.errors import DataError, warn_unless
+from yt8m_grain.tables import delimited, label_rows
+from yt8m_grain.tables.delimited import Table
+from yt8m_grain.tables.layout import Layout
+from yt8m_grain.tables.vocabulary import Vocabulary
+
+LABEL_COLUMNS = ("labels", "label", "positive_labels")
+_MARK = re.compile(r"[+-]?[01](\.0*)?([eE][+-]?0+)?|true|false", re.IGNORECASE)
+# Columns that describe a row, by their names without case and punctuation, or by their cells.
+_DESCRIPTIVE_NAME = re.compile(
+    r"(note|comment|caption|description|title|text|split|subset|fold|date|duration|length)s?"
+    r"|(start|end)(time|frame|seconds?)?|time(start|end|stamp)?|unnamed0|index|"
+)
+_DESCRIPTIVE_CELL = re.compile(r"-?\d*\.\d*[1-9]\d*|\w+://.*|.*\.[a-z]\w{1,3}", re.IGNORECASE)
+_AUDIOSET_HEADER = ["ytid", "startseconds", "endseconds", "positivelabels"]
+
+
+class LabelColumns:
+    """A table's labels: one column that lists them, or else a column of marks for each class.
+
+    Args:
+        table: The table, with all of its rows.
+        taken: The columns that hold ids or files.
+        layout: What the user declared.
+        vocabulary: Gives indices to names.
+        accept: The warnings to silence.
+
+    Attributes:
+        table: The rows that `layout.where` keeps.
+        column: The column that lists the labels, if there is one.
+        marks: Otherwise, the column of each class.
+        unused: The columns that play no part.
+        vocabulary: The one that was given, or else the names of the columns of marks.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        taken: Collection[int],
+        layout: Layout,
+        vocabulary: Vocabulary | None,
+        accept: Collection[str],
+    ) -> None:
+        self._accept, self._layout = accept, layout
+        self.vocabulary = vocabulary
+        self.table = layout.filtered(table)
+        taken = {*taken, *layout.find_tested(table)}
+        free = [n for n, name in enumerate(table.header) if name and n not in taken]
+        self.column, self.marks = self._choose(free)
+        self.unused = [n for n in free if n != self.column and n not in self.marks]
+        if self.marks and not layout.label_column:
+            self._check_rivals()
+        self._classes = self._classes_of_marks()
+        listed = [] if self.column is None else self.table.cells(self.column)[: label_rows.SURVEYED]
+        self._has_names = not all(map(_numbers, listed))
+        first = [self._given(*row) for row in self.table.rows[: label_rows.SURVEYED]]
+        self.rows = label_rows.decide(first, accept)
+        self._doubts = label_rows.Doubts(self.rows)
+
+    def __bool__(self) -> bool:
+        return self.column is not None or bool(self.marks)
+
+    def _names(self, columns: Sequence[int]) -> list[str]:
+        return [self.table.header[column] for column in columns]
+
+    def _choose(self, free: list[int]) -> tuple[int | None, list[int]]:
+        declared = self._layout.find_labels(self.table)
+        if len(declared) == 1:
+            # Zeros and ones are two classes, but -1, true and false can only be marks.
+            cells = set(self.table.cells(declared[0])) - {""}
+            is_mark = all(map(_MARK.fullmatch, cells)) and not all(map(_numbers, cells))
+            return (None, declared) if is_mark else (declared[0], [])
+        if declared:
+            return None, declared
+        column = self.table.column(*LABEL_COLUMNS)
+        return column, self.table.mostly(free, _MARK.fullmatch) if column is None else []
+
+    def rivals(self) -> list[str]:
+        """The unused columns that could be the labels."""
+        descriptive = self.table.mostly(self.unused, _DESCRIPTIVE_CELL.fullmatch)
+        return [
+            self.table.header[column]
+            for column in self.table.mostly(self.unused, bool)
+            if column not in descriptive
+            and not _DESCRIPTIVE_NAME.fullmatch(delimited.plain(self.table.header[column]))
+        ]
+
+    def _check_rivals(self) -> None:
+        rivals, marks = self.rivals(), self._names(self.marks)
+        if rivals and len(marks) == 1:
+            raise DataError(
+                f"{self.table.path} has no column called `labels`, and any of {rivals[:12] + marks}"
+                " could hold them. Say which with --label-column NAME. If it has no header, name "
+                "its columns with --columns."
+            )
+        if rivals:
+            warn_unless(
+                self._accept,
+                "unused_columns",
+                f"The {len(marks)} columns of marks in {self.table.path}, such as {marks[:3]}, are "
+                f"read as the classes, but {rivals[:12]} could also hold the labels. Say which "
+                "with --label-column NAME.",
+            )
+
+    def _classes_of_marks(self) -> np.ndarray:
+        """Columns of marks are numbered by the vocabulary if there is one, and else in order."""
+        names = self._names(self.marks)
+        if names and self.vocabulary and not any(name in self.vocabulary for name in names):
+            warn_unless(
+                self._accept,
+                "vocabulary",
+                f"The vocabulary has none of the columns {names[:12]} of {self.table.path}, so it "
+                "is not used, and they are numbered in order.",
+            )
+        elif names and self.vocabulary:
+            try:
+                return np.array([_class_called(name, self.vocabulary) for name in names])
+            except DataError as error:
+                raise DataError(
+                    f"The columns of marks in {self.table.path} are its classes. {error} To use "
+                    "only some columns, list them in --label-column."
+                ) from None
+        if names:
+            self.vocabulary = Vocabulary(dict(enumerate(names)))
+        return np.arange(len(names))
+
+    def read(self, line: int, cells: list[str]) -> np.ndarray:
+        """The classes of a row."""
+        given = self._given(line, cells)
+        if self.column is None:
+            return self._classes[given]
+        self._doubts.add(given)
+        try:
+            return self.rows.indices(given)
+        except DataError as error:
+            raise self._error(line, self.column, f"{error}. Mend it.") from None
+
+    def _error(self, line: int, column: int, problem: str) -> DataError:
+        name = self.table.header[column]
+        return DataError(f"{self.table.path}, line {line}: {problem} It is in the column {name!r}.")
+
+    def _given(self, line: int, cells: list[str]) -> np.ndarray:
+        """A row's labels, as from `label_rows.as_array`."""
+        width = len(self.table.header)
+        if any(cells[width:]):
+            raise DataError(
+                f"{self.table.path}, line {line}: it has more cells than the header. Quote its "
+                "lists. If they belong to the last column, repeat the header in --columns."
+            )
+        cells = cells + [""] * (width - len(cells))
+        if self.column is None:
+            return np.array([self._mark(line, n, cells[n].lower()) for n in self.marks], bool)
+        try:
+            return self._listed(cells[self.column])
+        except DataError as error:
+            raise self._error(line, self.column, str(error)) from None
+
+    def _mark(self, line: int, column: int, cell: str) -> bool:
+        if not _MARK.fullmatch(cell):
+            raise self._error(line, column, f"an attribute is {cell!r}. Give 1, or -1 or 0.")
+        return cell == "true" or (cell != "false" and float(cell) > 0)
+
+    def _listed(self, cell: str) -> np.ndarray:
+        if self._has_names and self.vocabulary is not None and cell:
+            named = self.vocabulary.called(cell)
+            if len(named) == 1:
+                return np.array(named, np.int64)
+        words = _words(cell)
+        numbers = list(map(delimited.whole_number, words))
+        if None not in numbers:
+            return np.array(numbers, np.int64)
+        if len(words) > 1 and set(words) <= {"true", "false"}:
+            return np.array(words) == "true"
+        if self.vocabulary is None:
+            raise DataError(f"the labels are {cell!r}. Give indices, or add --vocabulary.")
+        # Without repeats, so that the classes 0 and 1 are never taken for a multi-hot row.
+        return np.array(list(dict.fromkeys(_look_up(cell, self.vocabulary))), np.int64)
+
+    def report(self, ids: Sequence[str]) -> None:
+        """Warns of what may have been misread. Call it after the last row, with the rows' ids."""
+        self._doubts.report(self._accept)
+        unused = self._names(self.table.mostly(self.unused, bool))
+        is_audioset = (
+            list(map(delimited.plain, filter(None, self.table.header))) == _AUDIOSET_HEADER
+        )
+        if self and unused and not is_audioset and len(set(ids)) < len(ids):
+            warn_unless(
+                self._accept,
+                "unused_columns",
+                f"Some ids have several rows in {self.table.path}, and the labels of every row "
+                f"count, whatever the columns {unused[:12]} say. To use only some rows, add "
+                "--where COLUMN=VALUE, which also takes !=, >= and <=.",
+            )
+
+    def origin(self) -> str:
+        """Where the labels are and how they are read, for the summary."""
+        if self.column is None:
+            return f"{len(self.marks)} columns of marks, {self._names(self.marks[:12])}"
+        form = "names" if self._has_names else str(self.rows)
+        where = f", where {' and '.join(self._layout.where)}" if self._layout.where else ""
+        return f"the column {self.table.header[self.column]!r}, as {form}{where}"
+
+
+def _words(cell: str) -> list[str]:
+    return re.findall(r"[^\s,;|\[\](){}]+", cell.lower())
+
+
+def _numbers(cell: str) -> bool:
+    return None not in map(delimited.whole_number, _words(cell))
+
+
+def _class_called(name: str, vocabulary: Vocabulary) -> int:
+    named = vocabulary.called(name)
+    return named[0] if len(named) == 1 else vocabulary.indices([name])[0]
+
+
+def _look_up(cell: str, vocabulary: Vocabulary) -> list[int]:
+    """The classes in a cell of names."""
+    if re.match(r"""[\[({]['"]""", cell):  # A Python list of names, as pandas writes one.
+        names = None
+        with contextlib.suppress(ValueError, SyntaxError, TypeError):
+            names = list(map(str, ast.literal_eval(cell)))
+        if names is not None:
+            return vocabulary.indices(names)
+    words = cell.split()
+    if cell not in vocabulary and all(map(vocabulary.called, words)):
+        return vocabulary.indices(words)
+    return vocabulary.indices(cell)

@@ -1,0 +1,130 @@
+"""What the user declares about a table: its columns, its ids, its labels and the rows to use."""
+
+import operator
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from yt8m_grain.errors import DataError, nearest
+from yt8m_grain.stores import files
+from yt8m_grain.tables import delimited
+from yt8m_grain.tables.delimited import Table
+
+_CONDITION = re.compile(r"(.+?)(==|!=|>=|<=|=)(.*)", re.DOTALL)
+_ORDERINGS = {">=": operator.ge, "<=": operator.le}
+
+
+class Layout(NamedTuple):
+    """The four table options of `convert` and `convert_table`, in a form that JSON can hold."""
+
+    id_column: str = ""
+    label_column: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    where: tuple[str, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        id_column: str | None,
+        label_column: str | Sequence[str] | None,
+        columns: str | Sequence[str] | None,
+        where: str | Sequence[str],
+    ) -> "Layout":
+        conditions = (where,) if isinstance(where, str) else tuple(where or ())
+        for condition in conditions:
+            _parse(condition)
+        return cls(id_column or "", _names(label_column), _names(columns), conditions)
+
+    def read(self, path: files.PathLike) -> Table:
+        """The table, under the header that has the declared columns."""
+        if self.columns:
+            return delimited.read_headless(path, self.columns)
+        table = delimited.read_table(path)
+        declared = [self.id_column, ",".join(self.label_column), *self.label_column]
+        wanted = set(map(delimited.plain, declared)) - {""}
+        headed = table.headed_by(wanted.__contains__)
+        return headed.with_rows(headed.rows) if headed else table
+
+    def find_id(self, table: Table) -> int | None:
+        return _find(table, self.id_column, "--id-column") if self.id_column else None
+
+    def find_labels(self, table: Table) -> list[int]:
+        whole = delimited.plain("".join(self.label_column))
+        is_one_name = len(self.label_column) > 1 and whole in map(delimited.plain, table.header)
+        names = [whole] if is_one_name else self.label_column
+        return [_find(table, name, "--label-column") for name in names]
+
+    def find_tested(self, table: Table) -> list[int]:
+        """The column of each condition."""
+        return [_find(table, _parse(condition)[0], "--where") for condition in self.where]
+
+    def filtered(self, table: Table) -> Table:
+        """The table with only the rows that meet every condition."""
+        for condition, column in zip(self.where, self.find_tested(table)):
+            holds = _test(condition)
+            cells = table.cells(column)
+            kept = []
+            for row, cell in zip(table.rows, cells):
+                try:
+                    if holds(cell):
+                        kept.append(row)
+                except ValueError:
+                    raise DataError(
+                        f"{table.path}, line {row[0]}: the column {table.header[column]!r} has "
+                        f"{cell!r}, but --where {condition} needs a number. Mend the cell."
+                    ) from None
+            if not kept:
+                raise DataError(
+                    f"No row of {table.path} is left by --where {condition}. That column has such "
+                    f"values as {list(dict.fromkeys(cells))[:5]}. Correct the condition."
+                )
+            table = table.with_rows(kept)
+        return table
+
+
+def _names(given: str | Sequence[str] | None) -> tuple[str, ...]:
+    listed = given.split(",") if given and isinstance(given, str) else given or ()
+    return tuple(name.strip() for name in listed)
+
+
+def _find(table: Table, name: str, flag: str) -> int:
+    is_exact = table.header.count(name) == 1
+    column = table.header.index(name) if is_exact else table.column(name)
+    if column is None:
+        raise DataError(
+            f"{flag} names {name!r}, but {table.path} has the columns {table.header[:20]}."
+            f"{nearest(name, table.header)} If it has no header, name its columns with --columns."
+        )
+    return column
+
+
+def _parse(condition: str) -> tuple[str, str, str]:
+    """A condition's column, comparison and value."""
+    match = _CONDITION.fullmatch(condition)
+    if not match or (match[2] in _ORDERINGS and _number(match[3]) is None):
+        raise DataError(
+            f"--where is {condition!r}. Write COLUMN=VALUE, COLUMN!=VALUE, COLUMN>=NUMBER or "
+            "COLUMN<=NUMBER, in quotes if you use a shell."
+        )
+    return match[1].strip(), match[2], match[3].strip().strip("\"'")
+
+
+def _test(condition: str) -> Callable[[str], bool]:
+    """Tests a cell. Numbers are compared by value, and text in any letter case."""
+    _, comparison, value = _parse(condition)
+    if comparison in _ORDERINGS:
+        return lambda cell: bool(cell) and _ORDERINGS[comparison](float(cell), float(value))
+    number = _number(value)
+
+    def is_equal(cell: str) -> bool:
+        is_same_number = number is not None and _number(cell) == number
+        return is_same_number or cell.casefold() == value.casefold()
+
+    return (lambda cell: not is_equal(cell)) if comparison == "!=" else is_equal
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None

@@ -1,0 +1,219 @@
+"""Reads the files in which datasets publish the names of their classes."""
+
+import collections
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from yt8m_grain.errors import DataError, warn
+from yt8m_grain.tables import delimited
+from yt8m_grain.tables.delimited import Row, Table
+
+INDEX_COLUMNS = ("label_id", "class_id", "index", "id")
+NAME_COLUMNS = ("name", "label_name", "display_name", "class_name")
+OTHER_NAME_COLUMNS = ("class", "classes", "label", "labels", "category", "names")
+MID_COLUMNS = ("mid", "knowledge_graph_id")
+# A class's code: a Knowledge Graph id, a WordNet id such as n01440764, or Charades' c092.
+_CODE = re.compile(r"/\w/\w+|[a-z]\d{3,}")
+_KEYED_LINE = re.compile(rf'"?(\d+(?:\.0*)?|{_CODE.pattern})"? *([,;\t|: ]) *\S')
+_GIVE_HEADER = "Give it a header that calls the columns `index` and `name`."
+
+
+class Entry(NamedTuple):
+    number: int
+    name: str
+    mid: str = ""
+
+
+def read(path: str) -> list[Entry]:
+    if path.lower().endswith(".json"):
+        return _from_json(path)
+    lines = delimited.read_lines(path)
+    table = delimited.parse(lines, path)
+    headed = with_header(table, INDEX_COLUMNS)
+    # In a list of names, "index" or "id" can be a class.
+    is_list = table.width == 1 and not headed.mostly([0], _is_number) and headed.top > 0
+    indices = None if is_list else listed_indices(headed)
+    entries = _unindexed(table) if indices is None else _under_header(headed, indices)
+    if not entries:
+        raise DataError(f"{path} has a header and no rows. Add a row for each class.")
+    return entries
+
+
+def with_header(table: Table, names: Iterable[str]) -> Table:
+    return table.headed_by(set(map(delimited.plain, names)).__contains__) or table
+
+
+def listed_indices(table: Table) -> list[int] | None:
+    """The table's column of class indices, in its own order. None if the header names none."""
+    columns = [column for column in map(table.column, INDEX_COLUMNS) if column is not None]
+    if not columns:
+        return None
+    numbers = {column: list(map(delimited.whole_number, table.cells(column))) for column in columns}
+    whole = [column for column in columns if numbers[column].count(None) * 2 < len(table.rows)]
+    chosen, *others = whole or columns
+    found: dict[int, None] = {}
+    for (line, _), cell, index in zip(table.rows, table.cells(chosen), numbers[chosen]):
+        if index is None:
+            raise DataError(
+                f"{table.path}, line {line}: the index is {cell!r}, in the column "
+                f"{table.header[chosen]!r}. Give a whole number."
+            )
+        if index in found:
+            raise DataError(
+                f"{table.path}, line {line}: class {index} is listed twice. Remove one."
+            )
+        found[index] = None
+    for other in others:
+        differing = sum(a != b for a, b in zip(numbers[chosen], numbers[other]))
+        if differing:
+            warn(
+                f"Two columns of {table.path} could be the class index, and they differ in "
+                f"{differing} rows. {table.header[chosen]!r} is used. Rename or remove the column "
+                f"that is not the index, such as {table.header[other]!r}."
+            )
+    return list(found)
+
+
+def _is_number(cell: str) -> bool:
+    return delimited.whole_number(cell) is not None
+
+
+def _under_header(table: Table, indices: Sequence[int]) -> list[Entry]:
+    column = table.column(*NAME_COLUMNS, *OTHER_NAME_COLUMNS)
+    mid_column = table.column(*MID_COLUMNS)
+    blank = [""] * len(indices)
+    names = blank if column is None else table.cells(column)
+    for row, (line, cells) in enumerate(table.rows):
+        if any(cells[len(table.header) :]):
+            if column != len(table.header) - 1:
+                raise DataError(
+                    f"{table.path}, line {line} has more cells than the header. Quote its text."
+                )
+            names[row] = table.tail(line, column)
+    mids = blank if mid_column is None else table.cells(mid_column)
+    return list(map(Entry, indices, names, mids))
+
+
+def _unindexed(table: Table) -> list[Entry]:
+    """A vocabulary with no header, or with one that names no column of indices."""
+    rows = [row for row in table.every_row if not _is_remark(table, row)]
+    keys = [_KEYED_LINE.match(table.lines[line - 1].strip()) for line, _ in rows]
+    delimiters = collections.Counter(key[2] for key in keys if key)
+    if 2 * delimiters.total() > len(rows):
+        first = next(line for (line, _), key in zip(rows, keys) if key)
+        return _keyed(table, delimiters.most_common(1)[0][0], first)
+    return _numbered_last(rows, table.delimiter) or _in_order(table, rows)
+
+
+def _is_remark(table: Table, row: Row) -> bool:
+    return table.is_comment(row[0]) or row[1][0].lower().startswith("sep=")
+
+
+def _keyed(table: Table, delimiter: str, first_line: int) -> list[Entry]:
+    """Rows that begin with an index or a code. What stands above them is a title or a header."""
+    split = delimited.split(table.lines, delimiter, table.path)
+    rows = [(line, list(filter(None, cells))) for line, cells in split if line >= first_line]
+    usual_width = min(len(cells) for _, cells in rows)
+    has_three_columns = usual_width == 3 and delimiter != " " and len(rows) > 1
+    has_codes = not _is_number(rows[0][1][0])
+    joint = {",": ", ", " ": " "}.get(delimiter, delimiter)
+    entries: dict[int, Entry] = {}
+    for line, (key, *rest) in rows:
+        place = f"{table.path}, line {line}"
+        number = len(entries) if has_codes else delimited.whole_number(key)
+        if number is None or (has_codes and not _CODE.fullmatch(key)):
+            raise DataError(f"{place} begins with {key!r}, unlike the rows above it. Mend it.")
+        if number in entries:
+            raise DataError(f"{place}: class {number} is listed twice. Remove one.")
+        mid = key if has_codes else ""
+        ends_in_code = len(rest) > 1 and _CODE.fullmatch(rest[-1])
+        if len(rest) > 1 and _CODE.fullmatch(rest[0]):
+            mid = rest.pop(0)
+        elif ends_in_code or (has_three_columns and len(rest) == 2):
+            mid = rest.pop()
+        if len(rest) > 1 and usual_width > 3 and delimiter != " ":
+            raise DataError(f"{place} has more than an index, a name and an id. {_GIVE_HEADER}")
+        entries[number] = Entry(number, joint.join(rest), mid)
+    return list(entries.values())
+
+
+def _numbered_last(rows: list[Row], delimiter: str) -> list[Entry]:
+    """Rows of `name,index`. The numbers must run from 0 or 1, or they could be counts."""
+    filled = [list(filter(None, cells)) for _, cells in rows]
+    while filled and not _is_number(filled[0][-1]) and 2 * len(filled) > len(rows) + 1:
+        filled.pop(0)  # A title or a header.
+    joint = ", " if delimiter == "," else delimiter
+    names = [joint.join(cells[:-1]) for cells in filled]
+    numbers = [delimited.whole_number(cells[-1]) for cells in filled]
+    runs = set(range(len(filled))), set(range(1, len(filled) + 1))
+    if set(numbers) not in runs or not all(names) or len(filled) < 2:
+        return []
+    if delimiter == " " and len(set(names)) < len(names):
+        return []  # These are names such as "level 1".
+    return [Entry(number or 0, name) for number, name in zip(numbers, names)]
+
+
+def _in_order(table: Table, rows: list[Row]) -> list[Entry]:
+    """One name on each line, numbered from 0."""
+    known = set(map(delimited.plain, (*NAME_COLUMNS, *OTHER_NAME_COLUMNS)))
+    headed = table.headed_by(set(map(delimited.plain, NAME_COLUMNS)).__contains__)
+    if headed and headed.column(*MID_COLUMNS) is not None:
+        return _under_header(headed, range(len(headed.rows)))
+    is_spaced = table.delimiter == " "
+    if not is_spaced and rows and all(sum(map(bool, cells)) > 1 for _, cells in rows):
+        raise DataError(
+            f"{table.path} has several columns, and none of class indices. {_GIVE_HEADER}"
+        )
+    names = []
+    for line, cells in rows:
+        is_one_cell = not any(cells[1:])
+        names.append(cells[0] if is_one_cell else table.lines[line - 1].strip())
+    if names and delimited.plain(names[0]) in known:
+        names, rows = names[1:], rows[1:]
+    if names and all(map(_is_number, names)):
+        raise DataError(
+            f"{table.path} has only numbers, which could be indices or names. {_GIVE_HEADER}"
+        )
+    gaps = [n for n in range(1, len(rows)) if rows[n][0] > rows[n - 1][0] + 1]
+    if gaps in ([1], [2]) and len(rows) > gaps[0] + 1:
+        raise DataError(
+            f"{table.path}, line {rows[0][0]}: {names[0]!r} stands apart, so it could be a title "
+            "or class 0. Remove the title, or the empty line below it."
+        )
+    return [Entry(number, name) for number, name in enumerate(names)]
+
+
+def _from_json(path: str) -> list[Entry]:
+    try:
+        # As pairs, so that a key that is there twice is not lost.
+        given = json.loads("".join(delimited.decoded_lines(path)), object_pairs_hook=tuple)
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise DataError(f"{path} is not valid JSON: {error}. Mend that place.") from None
+    if isinstance(given, list):
+        pairs: list[Any] = list(enumerate(given))
+    else:
+        pairs = list(given) if isinstance(given, tuple) else []
+        has_index_keys = all(_is_number(key) for key, _ in pairs)
+        if not has_index_keys or not any(isinstance(value, str | list) for _, value in pairs):
+            pairs = [(value, key) for key, value in pairs]
+    entries = [_json_entry(path, *pair) for pair in pairs]
+    counts = collections.Counter(entry.number for entry in entries)
+    if not entries:
+        raise DataError(f"{path} has no classes. Give a list of names, or a mapping.")
+    if len(counts) < len(entries):
+        raise DataError(f"{path}: class {counts.most_common(1)[0][0]} is listed twice. Remove one.")
+    return entries
+
+
+def _json_entry(path: str, index: Any, name: Any) -> Entry:
+    number, mid = delimited.whole_number(str(index)), ""
+    if isinstance(name, list) and len(name) == 2 and _CODE.fullmatch(str(name[0])):
+        mid, name = name
+    if number is None or not isinstance(name, str):
+        raise DataError(
+            f"{path} pairs {index!r:.60} with {name!r:.60}. Give a list of names, or a mapping "
+            "between names and class indices."
+        )
+    return Entry(number, name.strip(), mid)
