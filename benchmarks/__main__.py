@@ -3,7 +3,7 @@
 import argparse
 import platform
 
-from benchmarks import cold, conversion, loading, release, scale, storage, tools
+from benchmarks import cold, conversion, loading, network, release, scale, storage, tools
 from benchmarks.timing import CORES
 
 SECTIONS = {
@@ -16,6 +16,7 @@ SECTIONS = {
     "tools": tools.windows_statistics_and_metrics,
     "cold": cold.cold_page_cache,
     "bucket": storage.from_a_bucket,
+    "network": network.stores_and_downloads,
     "release": release.against_release,
     "scale": scale.growth,
 }

@@ -36,12 +36,30 @@ class Server(NamedTuple):
 
 
 @contextlib.contextmanager
-def serving(folder: str | Path, latency: float = 0.03) -> Iterator[Server]:
-    """Serves each subfolder as a bucket, and sends every `gs://` request there."""
+def serving(folder: str | Path, latency: float = 0.03, *flags: str) -> Iterator[Server]:
+    """Serves each subfolder as a bucket, and sends every `gs://` and `s3://` request there."""
     script = Path(__file__).with_name("bucket_server.py")
-    command = [sys.executable, "-P", script, folder, f"--latency={latency}"]
+    command = [sys.executable, "-P", script, folder, f"--latency={latency}", *flags]
     pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, **pipes) as process:
         address = process.stdout.readline().strip()
-        with mock.patch.dict(os.environ, STORAGE_EMULATOR_HOST=address):
+        with mock.patch.dict(os.environ, environment_for(address), clear=True):
             yield Server(address)
+
+
+def environment_for(address: str) -> dict[str, str]:
+    """This environment, changed so that no client can reach a proxy or look for credentials."""
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.upper().startswith(("AWS_", "GOOGLE_")) and not name.upper().endswith("_PROXY")
+    }
+    return kept | {
+        "STORAGE_EMULATOR_HOST": address,
+        "AWS_ENDPOINT_URL": address,
+        "AWS_ACCESS_KEY_ID": "made-up",
+        "AWS_SECRET_ACCESS_KEY": "made-up",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    }

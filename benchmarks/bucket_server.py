@@ -15,6 +15,7 @@ import argparse
 import asyncio
 import contextlib
 import email.utils
+import itertools
 import json
 import os
 import re
@@ -29,7 +30,7 @@ JSON_PATH = re.compile(r"(?:/download)?/storage/v1/b/([^/]+)(?:/o(?:/(.*))?)?")
 RANGE = re.compile(r"^range: *bytes=(\d*-\d*)", re.IGNORECASE | re.MULTILINE)
 counters = {"requests": 0, "bytes": 0, "most_at_once": 0, "shard_requests": 0}
 faults = {"statuses": [], "pattern": "", "repeat": ""}
-waiting = 0
+waiting, numbers = 0, itertools.count(1)
 
 
 def describe(bucket: str, key: str) -> dict[str, str]:
@@ -74,7 +75,8 @@ async def wait(count: int) -> None:
     counters["requests"] += 1
     counters["bytes"] += count
     counters["most_at_once"] = max(counters["most_at_once"], waiting)
-    await asyncio.sleep(options.latency + count / options.stream_rate)
+    is_straggler = options.straggle_every and next(numbers) % options.straggle_every == 0
+    await asyncio.sleep(3 if is_straggler else options.latency + count / options.stream_rate)
     waiting -= 1
 
 
@@ -168,6 +170,7 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--latency", type=float, default=0.03)
     parser.add_argument("--stream-rate", type=float, default=100e6)
+    parser.add_argument("--straggle-every", type=int, help="one request in this many takes 3 s")
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     asyncio.run(serve())

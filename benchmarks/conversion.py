@@ -31,7 +31,8 @@ def parse_only(paths: list[str], level: str) -> float:
 
 def convert(paths: list[str]) -> tuple[float, float, float]:
     """MB per second from the first report of progress to the commit; start-up; and memory."""
-    from yt8m_grain.conversion import convert as converter
+    import yt8m_grain as yt
+    from yt8m_grain.conversion import local_runner
 
     reports, memory = [], [0.0]
 
@@ -41,10 +42,10 @@ def convert(paths: list[str]) -> tuple[float, float, float]:
             memory.append(peak_megabytes())
 
     with tempfile.TemporaryDirectory(dir=data.FOLDER) as folder:
-        with mock.patch.object(converter, "progress_bar") as bar:
+        with mock.patch.object(local_runner, "progress_bar") as bar:
             bar.return_value.__enter__.return_value.update = note
             started = time.perf_counter()
-            converter.convert(paths, folder)
+            yt.convert(paths, folder, summary=False)
         seconds = time.perf_counter() - reports[0][0]
     return (
         sum(size for _, size in reports[1:]) / seconds / 1e6,

@@ -31,7 +31,7 @@ def first_rows(
     """Rows per second from the start, after a local batch has done the imports and compilation."""
     next(getattr(contestants, contestant)(**warm_up))
     if contestant == "ours":
-        importlib.import_module("obstore.store")
+        importlib.import_module("aiohttp")
     if write_rate:
         store = cache_files.store
         cache_files.store = lambda p, data, *a, **k: (

@@ -10,8 +10,10 @@ os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 
 import collections
 import shutil
+import socket
 import uuid
 from pathlib import Path
+from unittest import mock
 
 import hypothesis
 import jax
@@ -19,16 +21,39 @@ import pytest
 
 import yt8m_grain as yt
 from benchmarks import bucket
-from tests import records
+from tests import records, web_server
 from tests.programs import ROOT
 from yt8m_grain import cli
 from yt8m_grain.reading.shards import Shards
+from yt8m_grain.stores import policy
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 pytest.register_assert_rewrite("tests.reference")
 
 Outcome = collections.namedtuple("Outcome", "status out err")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_real_store():
+    """Unless a test starts a server, a request to a store finds a closed port on 127.0.0.1."""
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        with mock.patch.dict(os.environ, bucket.environment_for(address), clear=True):
+            yield
+
+
+@pytest.fixture
+def web(tmp_path):
+    """A web server on 127.0.0.1 for a folder of its own, whose faults a test can choose."""
+    with web_server.serving(tmp_path / "www") as server:
+        yield server
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(policy, "STALL_SECONDS", 1.0)
 
 
 @pytest.fixture(scope="session", autouse=True)

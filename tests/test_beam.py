@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 from tests import programs, records
+from yt8m_grain.conversion import discovery
 from yt8m_grain.conversion.jobs import Job, convert_shard
+from yt8m_grain.conversion.options import Options
 from yt8m_grain.conversion.run import run_conversion
 from yt8m_grain.format.shard_writer import ShardWriter
 
@@ -28,5 +30,5 @@ def test_a_retried_and_duplicated_bundle_changes_nothing(raw, stored, tmp_path):
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(convert_shard, [job for job in sent[::-1] for _ in range(3)]))
 
-    run_conversion(unreliable, raw, tmp_path / "data", shard_bytes=1)
+    run_conversion(unreliable, discovery.find(raw), tmp_path / "data", Options(shard_bytes=1))
     assert records.contents(tmp_path / "data") == records.contents(Path(stored))

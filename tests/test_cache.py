@@ -1,11 +1,14 @@
 """The cache never changes a value, and never stops a job."""
 
 import errno
+import fcntl
 import gc
 import os
+import shutil
 import threading
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import yt8m_grain as yt
@@ -142,3 +145,38 @@ def test_the_command_lists_and_clears_only_our_files(check, folder, command):
     gc.collect()
     assert command("cache", "clear", "--cache-dir", folder).status == 0
     assert {path for path in folder.rglob("*") if path.is_file()} == set(mine)
+
+
+def test_a_small_job_evicts_only_to_make_room_for_itself(check, uploaded, stored, folder):
+    check()
+    others = pieces(folder)
+    gc.collect()
+    check(uploaded(stored), stored, cache_bytes=300_000)
+    assert len(others) > 3 and len(set(others) - set(pieces(folder))) == 1
+
+
+def test_a_dataset_in_use_is_never_evicted(check, uploaded, stored, config, folder, monkeypatch):
+    """As on NFS, an exclusive lock fails here unless its file is open for writing."""
+    flock = fcntl.flock
+
+    def on_nfs(file, operation):
+        if operation & fcntl.LOCK_EX and not file.writable():
+            raise OSError(errno.EBADF, os.strerror(errno.EBADF))
+        flock(file, operation)
+
+    monkeypatch.setattr(fcntl, "flock", on_nfs)
+    check()
+    in_use, before = yt.Dataset(check.url, folder), pieces(folder)
+    other = cache_files.piece_path(cache_files.folder_of(folder, "0" * 32), "0" * 32, 0, 9)
+    assert not cache_files.store(other, np.zeros(9, np.uint8), held(folder), 0, True)
+    assert pieces(folder) == before
+    del in_use
+    gc.collect()
+    assert cache_files.store(other, np.zeros(9, np.uint8), held(folder), 0, True)
+
+
+def test_shared_memory_is_suggested_only_if_it_has_the_room(check, monkeypatch):
+    usage = shutil.disk_usage(".")._replace(free=10**6)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    with pytest.warns(UserWarning, match=r"does not fit.*Set cache_dir to a disk with room"):
+        check(cache_bytes=10**6)

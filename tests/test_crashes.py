@@ -10,7 +10,7 @@ import pytest
 
 import yt8m_grain as yt
 from tests import programs, records
-from yt8m_grain.conversion import convert as converter
+from yt8m_grain.conversion import local_runner as converter
 from yt8m_grain.stores import files
 
 # The real command, killed just before the first file whose name starts so is published.

@@ -93,3 +93,19 @@ def test_it_is_all_or_nothing_and_replaces_nothing(stored, tmp_path, command, mo
     assert not list(tmp_path.iterdir())
     assert "4 TFRecord files" in command("export", stored, tmp_path / "back").out
     assert "not an empty folder" in command("export", stored, tmp_path / "back").err
+
+
+def test_an_empty_folder_is_filled_from_inside_and_a_killed_draft_is_removed(stored, tmp_path):
+    for left in (
+        "disk/lost+found",
+        "disk/UNFINISHED-EXPORT/files/x",
+        "new.UNFINISHED-EXPORT/files/x",
+    ):
+        (tmp_path / left).mkdir(parents=True)
+    inode = (tmp_path / "disk").stat().st_ino
+    for name in ("disk", "new"):
+        yt.export(stored, tmp_path / name)
+    assert (tmp_path / "disk").stat().st_ino == inode
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["disk", "new"]
+    expected = records.contents(tmp_path / "new") | {"lost+found": False}
+    assert records.contents(tmp_path / "disk") == expected and len(expected) == 5

@@ -8,30 +8,13 @@ import pytest
 
 import yt8m_grain as yt
 from tests import programs, records, reference
-from yt8m_grain.stores import access, buckets, transports
+from yt8m_grain.stores import files, google, policy
 
 
-@pytest.fixture
-def impatient(monkeypatch):
-    monkeypatch.setattr(access, "STALL_SECONDS", 1.5)
-    monkeypatch.setattr(transports, "_SILENT_SECONDS", (1, 1))
-    transports._stores.cache_clear()
-    buckets._Buckets.clear_instance_cache()
-    yield
-    transports._stores.cache_clear()
-
-
-def test_the_emulator_variable_redirects_both_clients_and_no_credentials_are_sought(
-    served, monkeypatch
-):
-    monkeypatch.setattr(access, "_default_credentials", pytest.fail)
+def test_with_the_emulator_variable_no_credentials_are_sought(served, monkeypatch):
+    monkeypatch.setattr(google, "_default_credentials", pytest.fail)
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", served.address.removeprefix("http://") + "/")
-    assert access.resolve() == (served.address, True, None)
-    stores = transports.for_paths({"gs://videos/x"})["gs://videos/x"].args[0]
-    assert {store.url.rstrip("/") for store in stores} == {served.address}
-    client = buckets.connect()
-    assert (client._location, client.credentials.method) == (served.address, "anon")
-    assert served.counters()["requests"] == 0
+    assert files.listing("gs://videos/absent") == {} and served.counters()["requests"] == 1
 
 
 def test_neighbours_share_a_request_and_a_lone_record_costs_only_its_bytes(
@@ -58,9 +41,9 @@ def test_requests_for_later_steps_are_in_flight(uploaded, served, stored, config
 
 @pytest.mark.parametrize("statuses", [(429, 503, 500), (0,)])
 def test_a_transient_failure_or_an_unanswered_request_is_retried(
-    uploaded, served, stored, videos, impatient, monkeypatch, statuses
+    uploaded, served, stored, videos, monkeypatch, statuses
 ):
-    monkeypatch.setattr(access, "STALL_SECONDS", 60)
+    monkeypatch.setattr(policy, "_SILENT_SECONDS", 0.5)
     url = uploaded(stored)
     served.fail(*statuses)
     dataset = yt.Dataset(url, cache_bytes=0)
@@ -97,9 +80,9 @@ def test_a_bucket_that_keeps_failing_is_an_error_with_the_cause(
 
 STALLED = """
 import signal, sys, yt8m_grain as yt
-from yt8m_grain.stores import access
+from yt8m_grain.stores import policy
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job would ignore it.
-access.STALL_SECONDS = 10**6
+policy.STALL_SECONDS = 10**6
 batches = iter(yt.load(yt.DataConfig(sys.argv[1], 8)))
 batches.start_prefetch()
 try:
@@ -120,7 +103,7 @@ def test_ctrl_c_close_and_exit_do_not_wait_for_a_stalled_bucket(
         programs.wait_until(lambda: served.counters()["shard_requests"])
         process.send_signal(signal.SIGINT)
         assert programs.finish(process) == "interrupted\n"
-    monkeypatch.setattr(access, "STALL_SECONDS", 10**6)
+    monkeypatch.setattr(policy, "STALL_SECONDS", 10**6)
     before = set(threading.enumerate())
     batches = iter(yt.load(config(input_path=url, cache_bytes=0)))
     batches.start_prefetch()

@@ -65,7 +65,7 @@ def test_imports_point_one_way():
         (
             yt,
             "DataConfig DataError Dataset Vocabulary check_hosts collect convert convert_table "
-            "data_parallel decode_record export "
+            "data_parallel decode_record download export "
             "load merge_windows metrics real_rows statistics submission transforms write",
         ),
         (
@@ -118,7 +118,7 @@ def test_every_command_is_documented_and_the_version_is_shown(capsys):
             cli.main([flag])
     out, page = capsys.readouterr().out, (ROOT / "docs/api.md").read_text()
     commands = re.findall(r"^    (\w+) ", out, re.M)
-    assert len(commands) == 11 and all(f"`{name}`" in page for name in commands)
+    assert len(commands) == 12 and all(f"`{name}`" in page for name in commands)
     assert out.endswith(f"yt8m-grain {yt.__version__}\n")
 
 

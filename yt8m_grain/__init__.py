@@ -1,9 +1,10 @@
 """The YouTube-8M input pipeline for JAX.
 
-`convert` rewrites TFRecords as a dataset, once. `write` and `convert_table` do that for your own
-arrays. `load` then makes the batches that a `DataConfig` describes, in an order that is the same on
-any number of hosts and that resumes at any step. `metrics` and `submission` score the predictions,
-and `yt8m_grain.train` is a reference trainer. The command `yt8m-grain --help` lists the tools.
+`download` fetches YouTube-8M or AudioSet as a dataset. `convert` makes one from TFRecords, and
+`write` and `convert_table` from your own arrays. `load` then makes the batches that a `DataConfig`
+describes, in an order that is the same on any number of hosts and that resumes at any step.
+`metrics` and `submission` score the predictions, and `yt8m_grain.train` is a reference trainer.
+The command `yt8m-grain --help` lists the tools.
 
 The examples in this help assume `import numpy as np`, `import yt8m_grain as yt`, and 24 frame-level
 videos with rated segments in `raw/train0000.tfrecord`.
@@ -19,6 +20,7 @@ from yt8m_grain import metrics, statistics, submission, transforms
 from yt8m_grain.analysis.batches import collect, merge_windows, real_rows
 from yt8m_grain.config.data_config import DataConfig
 from yt8m_grain.conversion.convert import convert
+from yt8m_grain.conversion.download import download
 from yt8m_grain.conversion.export import export
 from yt8m_grain.conversion.file_table import convert_table
 from yt8m_grain.conversion.write import write
@@ -42,6 +44,7 @@ __all__ = [
     "convert_table",
     "data_parallel",
     "decode_record",
+    "download",
     "export",
     "load",
     "merge_windows",

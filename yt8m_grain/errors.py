@@ -20,6 +20,7 @@ ACCEPTABLE = (
     "non_finite",
     "packed_values",
     "skipped",
+    "small_cache",
     "unlabelled",
     "unused_columns",
     "vocabulary",
@@ -59,10 +60,15 @@ def warn_unless(accepted: Collection[str], word: str, message: str) -> None:
         warn(message, word)
 
 
-def tell(text: str) -> None:
+def tell(text: str, end: str = "\n") -> None:
     """Prints a remark on stderr. A full or closed stderr does not stop the work."""
-    with contextlib.suppress(OSError, ValueError):
-        print(text.encode(errors="backslashreplace").decode(), file=sys.stderr)
+    data = (text + end).encode(errors="backslashreplace")
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        if sys.stderr and sys.stderr is sys.__stderr__:
+            # Past Python's buffer, where unwritten text would make the exit status 120.
+            os.write(2, data)
+        else:
+            sys.stderr.write(data.decode())
 
 
 def if_meant(accept: str) -> str:

@@ -7,12 +7,12 @@ from typing import Any
 
 import grain
 import numpy as np
-from tqdm import tqdm
 
 from yt8m_grain.analysis.moments import Moments
 from yt8m_grain.config.data_config import DataConfig
 from yt8m_grain.errors import DataError, nearest
 from yt8m_grain.loading.load import load
+from yt8m_grain.runtime.progress import progress_bar
 from yt8m_grain.selection.choice import open_dataset
 from yt8m_grain.stores import files
 from yt8m_grain.transforms.plan import Batch, plan_of
@@ -94,7 +94,7 @@ class Statistics:
         place = files.normalize(path)
         try:
             with (
-                files.filesystem(place).open(place, "rb") as file,
+                files.open_seekable(place) as file,
                 np.lib.npyio.NpzFile(file) as saved,
             ):
                 if (version := int(saved["version"])) <= _VERSION:
@@ -183,7 +183,7 @@ def compute(
     summarize = _Summarize(list(dataset.schema.default_features() if names is None else names))
     parts = load(one_pass, transforms=[*transforms, summarize])
     steps = -(-parts.rows_per_epoch // config.global_batch_size)
-    for part in tqdm(parts, "Reading", steps, unit="batch", mininterval=1, disable=not progress):
+    for part in progress_bar("Reading", steps, progress, unit="batch", items=parts):
         moments = {k: moments[k] + m if k in moments else m for k, m in part["moments"].items()}
         counts, totals = counts + part["label_counts"], totals + part["label_totals"]
         lengths = np.pad(lengths, (0, max(0, len(part["lengths"]) - len(lengths))))

@@ -7,6 +7,7 @@ from yt8m_grain import __version__
 from yt8m_grain.cli import (
     cache,
     conversion,
+    download,
     show_profile,
     train_evaluate_predict,
     verify_stats,
@@ -20,6 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"yt8m-grain {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    download.add_commands(commands)
     conversion.add_commands(commands)
     verify_stats.add_commands(commands)
     show_profile.add_commands(commands)

@@ -59,8 +59,8 @@ def add_commands(commands: Any) -> None:
 def add_conversion_arguments(parser: argparse.ArgumentParser) -> None:
     """The arguments that local and Beam conversion share, named as `convert` names them."""
     add = parser.add_argument
-    add("sources", nargs="+", metavar="SOURCES", help="files, folders or globs, local or gs://")
-    add("destination", metavar="DESTINATION", help="a new or empty folder, local or gs://")
+    add("sources", nargs="+", metavar="SOURCES", help="files, folders or globs, local or remote")
+    add("destination", metavar="DESTINATION", help="a new or empty folder, local or in a bucket")
     add("--overwrite", action="store_true", help="replace another dataset")
     add("--shard-bytes", type=int, metavar="N", help="the size to aim for in a shard")
     _add_reading_arguments(parser)

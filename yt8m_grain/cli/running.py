@@ -11,7 +11,7 @@ from typing import Any
 
 from yt8m_grain.config import yaml_files
 from yt8m_grain.config.data_config import DataConfig
-from yt8m_grain.errors import DataError
+from yt8m_grain.errors import DataError, tell
 
 
 def arguments(argv: Sequence[str] | None) -> list[str]:
@@ -36,7 +36,7 @@ def reporting(work: Callable[[], int | None]) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # A path or an id need not be UTF-8.
     with warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)
-        say = functools.cache(lambda text: print(f"Warning: {text}", file=sys.stderr))
+        say = functools.cache(lambda text: tell(f"Warning: {text}"))
         warnings.showwarning = lambda message, *_: say(str(message))
         try:
             return work() or 0
@@ -44,10 +44,10 @@ def reporting(work: Callable[[], int | None]) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 141
         except (DataError, OSError) as error:
-            print(f"Error: {error}", file=sys.stderr)
+            tell(f"Error: {error}")
             return 1
         except KeyboardInterrupt:
-            print("Interrupted. Run the same command again to finish the work.", file=sys.stderr)
+            tell("Interrupted. Run the same command again to finish the work.")
             return 130
 
 

@@ -49,7 +49,7 @@ def _stats(args: argparse.Namespace) -> None:
     else:
         where = {k: v for k, v in given.items() if k in ("input_path", "cache_dir", "cache_bytes")}
         given["input_path"] = dataset = open_dataset(DataConfig(global_batch_size=1, **where))
-        suggested = inspection.of_dataset(dataset).facts["config"]
+        suggested = inspection.describe_dataset(dataset)["config"]
         suggested.pop("segment_labels", None)  # Statistics are of whole videos, unless asked.
         if "feature_names" in given:
             suggested.pop("feature_dtypes", None)

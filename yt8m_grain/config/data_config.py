@@ -31,7 +31,7 @@ class DataConfig:
     input_path: PathLike | Dataset | Sequence[PathLike | Dataset] = setting(
         kinds.INPUTS,
         dataclasses.MISSING,
-        "A dataset's folder, local or `gs://`, or a `Dataset`. A list of them is read as one.",
+        "A dataset's folder or URL, or a `Dataset`. A list or a glob of them is read as one.",
         "resolved",
     )
     global_batch_size: int = setting(

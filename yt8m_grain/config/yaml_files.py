@@ -71,7 +71,7 @@ def read_settings(path_or_preset: files.PathLike) -> dict[str, Any]:
 def _read(name: str) -> bytes:
     path = files.normalize(name)
     try:
-        with files.filesystem(path).open(path, "rb") as file:
+        with files.open_file(path) as file:
             return file.read(MAX_BYTES + 1)
     except OSError as error:
         raise DataError(

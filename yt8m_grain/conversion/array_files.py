@@ -112,7 +112,7 @@ def _example(row: FileRow) -> dict[str, Any]:
 def _read(path: str, name: str) -> dict[str, Any]:
     """An `.npz` file gives each of its arrays by name, unless its only one is unnamed."""
     try:
-        with files.open_file(path) as file:
+        with files.open_seekable(path) as file:
             if path.lower().endswith(IMAGES) or (
                 name == "image" and not path.lower().endswith(ARRAYS)
             ):

@@ -56,10 +56,10 @@ def convert(
 
     Args:
         sources: A file, a folder, a glob, a comma-separated string or a list of these, local or
-            `gs://`. Records keep their order: files sorted by path, then file order. A converted
+            remote. Records keep their order: files sorted by path, then file order. A converted
             dataset is rewritten in the current format, with the same rows and states. If the files
             are `.npy` or `.npz`, each is one video, and its name is the id.
-        destination: A new or empty folder, local or `gs://`.
+        destination: A new or empty folder, local or in a bucket.
         features: Keeps only these fields, besides the id, the labels and the ratings.
         exclude: Leaves these fields out.
         id_field: The id's key, if it is not `id`, `video_id` or `example/id`.

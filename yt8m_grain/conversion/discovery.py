@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 from yt8m_grain.conversion import framing
 from yt8m_grain.dataset.consistency import RELEASE_FEATURES
 from yt8m_grain.errors import DataError, explained
+from yt8m_grain.format import manifest
 from yt8m_grain.format.manifest import OUR_FILES, WORK
 from yt8m_grain.format.schema import Schema
+from yt8m_grain.runtime import threads
 from yt8m_grain.stores import files
 from yt8m_grain.tables.file_rows import ARRAYS
 
@@ -29,16 +31,18 @@ class Source(NamedTuple):
     name: str  # The path below the folder that all the sources share.
     size: int
     stamp: str  # Changes whenever the content does.
+    # For a file of a download: its MD5. Its size is then only an estimate.
+    md5: str = ""
+    stays_on_host: bool = False  # Whether redirects are refused.
 
 
 def find(patterns: Any) -> list[Source]:
     """The files that a path, folder, glob, comma-separated string or list names, by path."""
-    found: dict[str, dict[str, Any]] = {}
-    for pattern in files.split_paths(patterns):
-        try:
-            matches = _expand(pattern)
-        except OSError as error:
-            raise DataError(f"{pattern} cannot be read: {explained(error)}") from None
+    found: files.Listing = {}
+    listed = files.split_paths(patterns)
+    # Each takes a request to a bucket, and a split has thousands.
+    at_once = 64 if any(map(files.is_remote, listed)) else 1
+    for pattern, matches in zip(listed, threads.overlap(_expand, listed, at_once)):
         if not matches:
             raise DataError(
                 f"No TFRecord file matches {pattern}. Give a file, a folder that holds the files "
@@ -54,7 +58,7 @@ def find(patterns: Any) -> list[Source]:
         )
     shared = os.path.commonprefix(list(found)).rfind("/") + 1  # noqa: RUF071
     return [
-        Source(path, path[shared:], details["size"], _stamp(details))
+        Source(path, path[shared:], details.size, details.stamp)
         for path, details in sorted(found.items())
     ]
 
@@ -75,38 +79,31 @@ def is_text(path: files.PathLike) -> bool:
 def is_dataset(path: str) -> bool:
     """Whether this is the folder of a converted dataset, even an unfinished one."""
     try:
-        names = files.listing(path)
+        names = files.listing_if_allowed(path)
+        if not names and files.is_remote(path):
+            return files.entry(f"{path}/{manifest.NAME}") is not None
     except OSError as error:
         raise DataError(f"{path} cannot be read: {explained(error)}") from None
-    return WORK in names or any(map(OUR_FILES.fullmatch, names))
+    return any(name == WORK or OUR_FILES.fullmatch(name) for name in names or ())
 
 
-def _expand(pattern: str) -> dict[str, dict[str, Any]]:
-    fs, scheme = files.filesystem(pattern), "gs://" if files.is_remote(pattern) else ""
-    if fs.isfile(pattern):
-        matches = {pattern: fs.info(pattern)}
-    elif entries := files.listing(pattern):
-        matches = {f"{pattern}/{name}": details for name, details in entries.items()}
-    elif not scheme:
-        matches = {path: fs.info(path) for path in files.expand(pattern)}
-    elif glob.has_magic(pattern):
-        matches = {scheme + path: info for path, info in fs.glob(pattern, detail=True).items()}
-    else:
-        matches = {}
-    return {
-        path: fs.info(os.path.realpath(path)) if details.get("islink") else details
-        for path, details in matches.items()
-        if details["type"] != "directory" and not os.path.isdir(path)
-    }
+def _expand(pattern: str) -> files.Listing:
+    """The files that a path names: itself, those in it, or those that it matches as a glob."""
+    try:
+        itself = files.entry(pattern)
+        if itself and not itself.is_folder:
+            return {pattern: itself}
+        matches = {f"{pattern}/{name}": entry for name, entry in files.listing(pattern).items()}
+        if not matches and glob.has_magic(pattern):
+            matches = files.matching(pattern)
+    except OSError as error:
+        raise DataError(f"{pattern} cannot be read: {explained(error)}") from None
+    return {path: entry for path, entry in matches.items() if not entry.is_folder}
 
 
 def _is_clutter(path: str) -> bool:
     name = os.path.basename(path)
     return bool(_CLUTTER.fullmatch(name) or OUR_FILES.fullmatch(name))
-
-
-def _stamp(details: dict[str, Any]) -> str:
-    return "/".join(str(details.get(key)) for key in ("mtime", "created", "generation"))
 
 
 def missing_shards(sources: Iterable[Source], schema: Schema) -> list[str]:

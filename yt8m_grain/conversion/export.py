@@ -4,13 +4,12 @@ import contextlib
 import io
 import os
 import shutil
-import uuid
 import zlib
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from yt8m_grain.conversion import framing
 from yt8m_grain.conversion.facts import label_rows_of
@@ -19,6 +18,7 @@ from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError, explained, warn
 from yt8m_grain.format.schema import RATINGS, Schema
 from yt8m_grain.runtime import threads
+from yt8m_grain.runtime.progress import progress_bar
 from yt8m_grain.stores import files
 from yt8m_grain.transforms.values import dequantize
 
@@ -36,8 +36,8 @@ def export(
 
     Args:
         dataset: One dataset, or its folder.
-        folder: A new or empty folder. A local one appears whole or not at all. In a bucket each
-            file does, and a file called UNFINISHED-EXPORT is there until the last is written.
+        folder: A new or empty folder. A new local one appears whole or not at all. In any other,
+            an entry called UNFINISHED-EXPORT is there until the last file is.
         progress: Shows a progress bar on stderr.
 
     Returns:
@@ -55,7 +55,7 @@ def export(
     try:
         with (
             _staged(folder) as staging,
-            tqdm(desc="Exporting", total=len(dataset), unit="video", disable=not progress) as bar,
+            progress_bar("Exporting", len(dataset), progress, unit="video") as bar,
         ):
             for source in sources:
                 with (
@@ -83,22 +83,41 @@ def _sources(dataset: Dataset) -> list[dict[str, Any]]:
 
 @contextlib.contextmanager
 def _staged(folder: str) -> Iterator[str]:
-    entries = files.listing(folder)
+    """Where to write the files. On leaving, they are in `folder`."""
+    files.check_writable(folder)
+    entries = files.listing(folder).keys() - {"lost+found"}
     if os.path.isfile(folder) or (entries and _UNFINISHED not in entries):
         raise DataError(f"{folder} exists and is not an empty folder. Choose a new one.")
     if files.is_remote(folder):
-        with files.replacing(f"{folder}/{_UNFINISHED}") as local, open(local, "w") as file:
-            file.write("These TFRecords are not all there. Run the same export again.\n")
+        note = b"These TFRecords are not all there. Run the same export again.\n"
+        files.write(f"{folder}/{_UNFINISHED}", note)
         yield folder
         files.remove(f"{folder}/{_UNFINISHED}")
-        return
-    parent, name = os.path.split(target := os.path.realpath(folder))
-    os.makedirs(staging := f"{parent}/.{name}.{uuid.uuid4().hex[:8]}.draft")
-    try:
-        yield staging
-        files.publish(staging, target)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
+    elif os.path.isdir(folder):  # It may be a disk of its own, which cannot be renamed onto.
+        with _draft(f"{folder}/{_UNFINISHED}") as staging:
+            yield staging
+            for path in [path for path in Path(staging).rglob("*") if path.is_file()]:
+                os.renames(path, folder / path.relative_to(staging))
+    else:
+        target = os.path.realpath(folder)
+        with _draft(f"{target}.{_UNFINISHED}") as staging:
+            yield staging
+            files.publish(staging, target)
+
+
+@contextlib.contextmanager
+def _draft(work: str) -> Iterator[str]:
+    """An empty folder inside `work`. That is removed on leaving or, after a kill, by a rerun."""
+    os.makedirs(work, exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(files.locked(work))
+        except BlockingIOError:
+            raise DataError(f"Another export is writing to {work}. Wait for it.") from None
+        stack.callback(shutil.rmtree, work, ignore_errors=True)
+        shutil.rmtree(f"{work}/files", ignore_errors=True)
+        os.mkdir(f"{work}/files")
+        yield f"{work}/files"
 
 
 def _write(

@@ -41,7 +41,7 @@ def convert_table(
 
     Args:
         table: A CSV or similar file in UTF-8.
-        destination: A new or empty folder, local or `gs://`.
+        destination: A new or empty folder, local or in a bucket.
         files: The folder that the names of files are relative to. The default is the table's own.
         vocabulary: The names of the classes. It gives indices to names and to columns of marks.
         shapes: As in `write`.

@@ -1,6 +1,6 @@
 """Splits a TFRecord file, plain, GZIP or ZLIB, into checked records.
 
-TensorFlow's own reader takes only paths, so it could not read a bucket through fsspec, or
+TensorFlow's own reader takes only paths, so it could not read through our client, or
 hash a source in the same pass. TensorFlow parses the records (`parser.py`).
 """
 

@@ -8,7 +8,6 @@ from yt8m_grain.conversion.discovery import Source
 from yt8m_grain.conversion.facts import Facts, Tally
 from yt8m_grain.conversion.intake import Given, Intake
 from yt8m_grain.conversion.options import Options
-from yt8m_grain.conversion.progress import progress_bar
 from yt8m_grain.conversion.scanning import scan
 from yt8m_grain.conversion.summary import Account
 from yt8m_grain.conversion.survey import survey
@@ -16,6 +15,7 @@ from yt8m_grain.conversion.upgrade import upgrade_advice
 from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError
 from yt8m_grain.format import manifest
+from yt8m_grain.runtime.progress import progress_bar
 from yt8m_grain.tables.vocabulary import Vocabulary, as_vocabulary
 
 
@@ -25,7 +25,7 @@ class Inspection(NamedTuple):
     vocabulary: Vocabulary | None
 
 
-def of_dataset(dataset: Dataset) -> Inspection:
+def describe_dataset(dataset: Dataset) -> Facts:
     found = {
         "format": manifest.FORMAT,
         "num_files": len(dataset.shard_paths),
@@ -36,8 +36,12 @@ def of_dataset(dataset: Dataset) -> Inspection:
     advice = upgrade_advice(dataset)
     if advice:
         found["advice"] = advice
+    return found
+
+
+def of_dataset(dataset: Dataset) -> Inspection:
     account = Account(rows=facts.label_rows_of(dataset.manifests[0].origin))
-    return Inspection(found, account, dataset.vocabulary)
+    return Inspection(describe_dataset(dataset), account, dataset.vocabulary)
 
 
 def of_records(sources: Sequence[Source], options: Options) -> Inspection:

@@ -17,6 +17,8 @@ from yt8m_grain.format.schema import Schema
 from yt8m_grain.format.shard_writer import Part, ShardWriter
 from yt8m_grain.stores import files
 
+_ATTEMPTS = 4
+
 
 @dataclasses.dataclass(frozen=True)
 class Job:
@@ -32,10 +34,22 @@ class Job:
         return sum(source.size for source in self.sources)
 
     @property
+    def is_remote(self) -> bool:
+        return any(files.is_remote(source.path) for source in self.sources)
+
+    @property
     def receipt_name(self) -> str:
         """Differs if a source or an option does, but not if the shard is only renumbered."""
-        key = json.dumps([manifest.VERSION, self.sources, self.parser.options(), self._usual()])
+        # A downloaded file is the same from any mirror.
+        sources = [(s.name, s.md5) if s.md5 else s for s in self.sources]
+        key = json.dumps([manifest.VERSION, sources, self.parser.options(), self._usual()])
         return f"{xxhash.xxh3_128_hexdigest(key.encode())}.receipt"
+
+    def receipt(self) -> "Receipt":
+        """The receipt of this finished job, with its reports under the sources' present paths."""
+        receipt = Receipt.load(f"{self.folder}/{manifest.WORK}/{self.receipt_name}")
+        paths = [source.path for source in self.sources]
+        return Receipt(dict(zip(paths, receipt.reports.values())), receipt.part)
 
     def _usual(self) -> dict[str, Any] | None:
         return self.usual.to_json() if self.usual else None
@@ -64,12 +78,13 @@ class Receipt:
         shards = self.part and {k: dataclasses.asdict(v) for k, v in self.part.shards.items()}
         head = json.dumps({"reports": self.reports, "shards": shards}).encode()
         body = b"".join(lay_out({"receipt": head, **(self.part.columns if self.part else {})})[0])
-        with files.replacing(path) as local, open(local, "wb") as file:
-            file.writelines([body, _seal(body)])
+        files.write(path, body + _seal(body))
 
     @classmethod
     def load(cls, path: str) -> "Receipt":
         data, end = files.read(path), -len(_seal(b""))
+        if data[end:] != _seal(data[:end]):
+            data = files.read(path)  # A store's reply may have been bad.
         if data[end:] != _seal(data[:end]):
             files.remove(path)
             raise DataError(f"{path} was damaged, and is now removed. Run the same command again.")
@@ -86,12 +101,23 @@ def _seal(body: bytes) -> bytes:
 
 
 def convert_shard(job: Job, progress: Progress = lambda size: None) -> None:
-    """Writes the shard and its receipt. A bad source is noted there, and the rest are checked."""
-    with ShardWriter(job.folder, job.number) as writer:
-        reports = {
-            source.path: scan(source, job.parser, writer.add, progress, job.usual)
-            for source in job.sources
-        }
-        good = not any("problem" in report for report in reports.values())
-        part = writer.finish(salt=job.sources[0].name) if good else None
+    """Writes the shard and its receipt. A bad source is noted there, and the rest are checked.
+
+    A remote source is blamed only if it is bad in the same way twice, or bad at every attempt.
+    """
+    earlier: list[object] = []
+    for attempt in range(1, _ATTEMPTS + 1):
+        with ShardWriter(job.folder, job.number) as writer:
+            reports = {
+                source.path: scan(source, job.parser, writer.add, progress, job.usual)
+                for source in job.sources
+            }
+            faults = [report.get("problem") or report["skipped"] for report in reports.values()]
+            is_certain = faults == earlier and not job.sources[0].md5
+            if not any(faults) or not job.is_remote or is_certain or attempt == _ATTEMPTS:
+                is_good = not any("problem" in report for report in reports.values())
+                part = writer.finish(salt=job.sources[0].name) if is_good else None
+                break
+        earlier = faults
+        progress(-job.size)
     Receipt(reports, part).save(f"{job.folder}/{manifest.WORK}/{job.receipt_name}")

@@ -6,18 +6,32 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from yt8m_grain.conversion import processes
 from yt8m_grain.conversion.jobs import Job, convert_shard
-from yt8m_grain.conversion.progress import progress_bar
 from yt8m_grain.conversion.scanning import Progress
-from yt8m_grain.runtime import machine
+from yt8m_grain.runtime import machine, threads
+from yt8m_grain.runtime.progress import progress_bar
 
 # A worker takes a second or two to start, which less than this would not repay.
 _BYTES_PER_WORKER = 2**26
+# One connection seldom fills a line, so a large remote job gets this many workers on any machine.
+_FEWEST_STREAMS, _BYTES_PER_STREAM = 4, 2**31
 
 
 def run_jobs(jobs: list[Job], workers: int | None, progress: bool) -> None:
     size = sum(job.size for job in jobs)
-    count = min(len(jobs), workers or min(machine.usable_cores(), 1 + size // _BYTES_PER_WORKER))
-    with progress_bar("Converting", size, progress) as bar, contextlib.ExitStack() as stack:
+    is_remote = any(job.is_remote for job in jobs)
+    most = machine.usable_cores()
+    if is_remote and size > _FEWEST_STREAMS * _BYTES_PER_STREAM:
+        most = max(most, _FEWEST_STREAMS)
+    count = min(len(jobs), workers or min(most, 1 + size // _BYTES_PER_WORKER))
+    with (
+        progress_bar(
+            "Downloading" if jobs[0].sources[0].md5 else "Converting", size, progress
+        ) as bar,
+        contextlib.ExitStack() as stack,
+    ):
+        if count == 1 and is_remote and not workers:
+            threads.overlap(lambda job: convert_shard(job, bar.update), jobs, _FEWEST_STREAMS)
+            return
         if count == 1:
             for job in jobs:
                 convert_shard(job, bar.update)

@@ -79,7 +79,7 @@ def _check_options(parser: Parser, schema: Schema) -> None:
 
 
 def warn_of(dataset: Dataset, sources: Sequence[Source], accept: Collection[str]) -> None:
-    """Warns of what may be a mistake in a finished dataset."""
+    """Warns of what may be a mistake in a finished dataset, or in the user's choice of sources."""
     for entry in dataset.skipped:
         if "hash" in entry:
             warn_unless(accept, "skipped", f"Left out {entry['name']}, {entry['problem']}")

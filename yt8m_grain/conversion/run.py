@@ -86,7 +86,9 @@ def write_shards(
     table: LabelsById | None = None,
 ) -> tuple[list[Part], Schema, dict[str, Any]]:
     """The finished shards, their schema, and the manifest's `origin`."""
-    groups = group(sources, options.shard_bytes)
+    # With one shard for each file of a download, a failure loses the least.
+    is_download = bool(sources[0].md5)
+    groups = [[s] for s in sources] if is_download else group(sources, options.shard_bytes)
     jobs = [Job(place.folder, number, members, parser) for number, members in enumerate(groups)]
     receipts = _finish_shards(runner, place, jobs)
     schema, problems = review.common_schema(_reports(receipts))
@@ -150,11 +152,7 @@ def _skipped(source: Source, problem: str) -> dict[str, Any]:
 
 def _entry(source: Source, report: dict[str, Any], schema: Schema) -> dict[str, Any]:
     """A source in the manifest. Its keys and its layout are noted only where they are unusual."""
-    entry = {
-        "name": source.name,
-        "size": source.size,
-        **{k: report[k] for k in ("hash", "records")},
-    }
+    entry = {"name": source.name, **{key: report[key] for key in ("size", "hash", "records")}}
     for key in ("id_field", "label_field") if report["schema"] else ():
         if report["schema"][key] != getattr(schema, key):
             entry[key] = report["schema"][key]
@@ -162,18 +160,30 @@ def _entry(source: Source, report: dict[str, Any], schema: Schema) -> dict[str, 
 
 
 def _finish_shards(runner: Runner, place: Destination, jobs: list[Job]) -> list[Receipt]:
-    noted, present = files.listing(place.work), files.listing(place.folder)
-    done = {}
-    for job in jobs:
-        if job.receipt_name in noted:
-            receipt = Receipt.load(f"{place.work}/{job.receipt_name}")
-            shards = receipt.part.shards.values() if receipt.part else ()
-            if all(present.get(shard.name, {}).get("size") == shard.size for shard in shards):
-                done[job.number] = receipt
+    done = finished_jobs(place, jobs)
     pending = [job for job in jobs if job.number not in done]
     if pending:
         runner(pending)
-    return [done.get(j.number) or Receipt.load(f"{place.work}/{j.receipt_name}") for j in jobs]
+    done |= _receipts(pending)
+    return [done[job.number] for job in jobs]
+
+
+def finished_jobs(place: Destination, jobs: list[Job]) -> dict[int, Receipt]:
+    """The receipts that earlier runs left, by the job's number, if their shards are still there."""
+    noted, present = files.listing(place.work), files.listing(place.folder)
+    done = {}
+    for number, receipt in _receipts([job for job in jobs if job.receipt_name in noted]).items():
+        if receipt.part:
+            is_kept = not any(shard.size_problem(present) for shard in receipt.part.shards.values())
+        else:  # A remote source may only have come badly, so it gets another chance.
+            is_kept = not any(map(files.is_remote, receipt.reports))
+        if is_kept:
+            done[number] = receipt
+    return done
+
+
+def _receipts(jobs: list[Job]) -> dict[int, Receipt]:
+    return dict(zip((job.number for job in jobs), threads.overlap(Job.receipt, jobs, 16)))
 
 
 def _check_same_work(place: Destination, sources: list[Source]) -> None:
@@ -204,7 +214,9 @@ def _check_same_conversion(
     now = {(source.name, source.size) for source in sources}
     differing = sorted({name for name, _ in now ^ {(n, s.get("size")) for n, s in before.items()}})
     if not differing:
-        digests = threads.overlap(files.digest, [source.path for source in sources], 8)
+        digests = threads.overlap(
+            lambda s: files.digest(s.path, before[s.name]["hash"]), sources, 16
+        )
         differing = [s.name for s, d in zip(sources, digests) if d != before[s.name]["hash"]]
     if differing:
         raise DataError(

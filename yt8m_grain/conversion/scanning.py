@@ -1,6 +1,7 @@
 """Reads one source from start to end, and reports what it holds and what is wrong with it."""
 
 import dataclasses
+import hashlib
 import os
 from collections.abc import Callable, Generator
 from typing import Any
@@ -41,7 +42,7 @@ def scan(
     A bad video is the source's `problem`. If `usual` is given, it is only noted as `skipped`, and
     so is one that does not fit that schema.
     """
-    hasher = xxhash.xxh3_128()
+    hasher = _Hashers(with_md5=bool(source.md5))
     state = _Scan(source, parser, consume, usual)
     try:
         for record in read_records(source, hasher, state.layout, progress):
@@ -49,17 +50,35 @@ def scan(
             if usual is None and len(state.faults) >= _MOST_LISTED:
                 break
     except framing.ForeignFileError as error:
-        return {"problem": f"record 0: {error} To leave it out, pass --skip-bad."}
-    return state.report(hasher.hexdigest())
+        if not source.md5:
+            return {"problem": f"record 0: {error} To leave it out, pass --skip-bad."}
+    if hasher.md5 and hasher.md5.hexdigest() != source.md5:
+        return {
+            "problem": f"its MD5 is {hasher.md5.hexdigest()}, but the plan says {source.md5}. Run "
+            "the same command again, perhaps with another --mirror."
+        }
+    return state.report() | {"hash": hasher.xxh3.hexdigest(), "size": hasher.size}
+
+
+class _Hashers:
+    def __init__(self, with_md5: bool) -> None:
+        self.xxh3, self.size = xxhash.xxh3_128(), 0
+        self.md5 = hashlib.md5(usedforsecurity=False) if with_md5 else None
+
+    def update(self, data: Any) -> None:
+        self.size += len(data)
+        self.xxh3.update(data)
+        if self.md5:
+            self.md5.update(data)
 
 
 def read_records(
     source: Source, hasher: Any, layout: list[str], progress: Progress
 ) -> Generator[bytes | DataError, None, None]:
     """Each record, or what is wrong with it. `hasher` gets the whole file."""
-    reported = 0
+    reported, size = 0, None if source.md5 else source.size
     try:
-        with files.open_file(source.path) as file:
+        with files.open_file(source.path, size, source.stays_on_host) as file:
             try:
                 for record in framing.records(file, hasher, layout):
                     yield record
@@ -72,10 +91,11 @@ def read_records(
                 yield DataError(f"{error}, and nothing after that can be read")
                 for block in iter(lambda: file.read(_PROGRESS_BYTES), b""):
                     hasher.update(block)
-            if file.tell() != source.size:
+            if size not in (None, file.tell()):
                 raise ExplainedError("it changed while it was being read. Wait until it is whole.")
     except OSError as error:
-        cause = explained(error, "Put it back, or leave it out of the sources.")
+        remedy = "Try another --mirror." if source.md5 else "Put it back, or leave it out."
+        cause = explained(error, remedy)
         raise ExplainedError(f"the source {source.path} cannot be read: {cause}") from None
     finally:
         progress(source.size - reported)
@@ -165,14 +185,13 @@ class _Scan:
                     raise
         return _Kind(schema), schema
 
-    def report(self, digest: str) -> Report:
+    def report(self) -> Report:
         commonest = max(self._kinds, key=lambda kind: kind.count, default=None)
         schema = commonest.schema.to_json() if commonest else None
         faults = sorted(self.faults + (self._misfits(commonest) if commonest else []))
         if faults and self._usual is None:
-            return {"problem": _describe(faults), "usual": schema, "has_bad_videos": True}
+            return {"problem": _describe(faults), "usual": schema}
         return {
-            "hash": digest,
             "records": commonest.count if commonest else 0,
             "schema": schema,
             "layout": self.layout,

@@ -61,7 +61,7 @@ def _examples(sources: Sequence[Source], parser: Parser) -> Generator[Example, N
         layout: list[str] = []
         size = 0
         records = scanning.read_records(source, xxhash.xxh3_128(), layout, lambda size: None)
-        with contextlib.suppress(DataError), contextlib.closing(records):
+        with contextlib.suppress(DataError, FileNotFoundError), contextlib.closing(records):
             for record in records:
                 if isinstance(record, bytes):
                     size += len(record)

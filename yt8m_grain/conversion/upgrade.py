@@ -8,7 +8,6 @@ import numpy as np
 from yt8m_grain.conversion import summary
 from yt8m_grain.conversion.jobs import Receipt
 from yt8m_grain.conversion.options import Options
-from yt8m_grain.conversion.progress import progress_bar
 from yt8m_grain.conversion.scanning import Progress
 from yt8m_grain.dataset import consistency
 from yt8m_grain.dataset.dataset import Dataset
@@ -20,6 +19,7 @@ from yt8m_grain.format.manifest import StoredFile
 from yt8m_grain.format.shard_writer import Part
 from yt8m_grain.format.table_writer import TableWriter
 from yt8m_grain.runtime import machine, threads
+from yt8m_grain.runtime.progress import progress_bar
 from yt8m_grain.stores import files
 from yt8m_grain.tables.vocabulary import Vocabulary, as_vocabulary
 

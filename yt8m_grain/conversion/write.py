@@ -40,7 +40,7 @@ def write(
             class indices or a multi-hot row. A 2-D array is `[frames, width]`, a 1-D array is a
             per-video vector, and bytes are kept as they are. An array of three or more dimensions
             loads with each frame flattened.
-        destination: A new or empty folder, local or `gs://`.
+        destination: A new or empty folder, local or in a bucket.
         shapes: The shape that a named array must have. Its first size may be None.
         quantize: Float arrays to store as uint8: between a fixed `(low, high)`, or, with
             `"minmax"`, between each array's own extremes.

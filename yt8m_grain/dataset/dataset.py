@@ -41,7 +41,7 @@ class Dataset:
     docs/api.md lists the members that are public. The others serve the rest of this package.
 
     Args:
-        path: The folder of a converted dataset, local or `gs://`, or a list of such folders.
+        path: The folder or URL of a converted dataset, or a list or a glob of them.
         cache_dir: Where data from a bucket is cached, as in `DataConfig`.
         cache_bytes: The most that the cache may hold, as in `DataConfig`.
 

@@ -14,6 +14,7 @@ from yt8m_grain.format import index, manifest
 from yt8m_grain.format.manifest import Manifest, StoredFile
 from yt8m_grain.format.schema import Schema
 from yt8m_grain.format.shard_writer import Part
+from yt8m_grain.runtime import threads
 from yt8m_grain.stores import files
 from yt8m_grain.tables.vocabulary import Vocabulary
 
@@ -39,15 +40,15 @@ class Destination:
                 f"{folder} holds files that are not a dataset of ours, such as {min(foreign)}. "
                 f"{OVERWRITE}, which leaves them alone."
             )
-        self.finished = manifest.read(folder, entries) if ours and not overwrite else None
+        self.finished = manifest.read(folder) if ours and not overwrite else None
 
     def begin(self) -> None:
         """Marks the folder as work in progress, and frees the drafts of a run that was killed."""
         for name in files.listing(self.work):
             if name.endswith(".draft"):
                 files.remove(f"{self.work}/{name}")
-        with files.replacing(f"{self.work}/README") as local, open(local, "w") as file:
-            file.write("An unfinished yt8m-grain dataset. Run the same command to finish it.\n")
+        note = b"An unfinished yt8m-grain dataset. Run the same command to finish it.\n"
+        files.write(f"{self.work}/README", note)
 
     def commit(
         self,
@@ -112,8 +113,8 @@ class Destination:
             if manifest.OUR_FILES.fullmatch(name):
                 files.remove(f"{self.folder}/{name}")
         if files.is_remote(self.work):
-            for name in files.listing(self.work):
-                files.remove(f"{self.work}/{name}")
+            paths = [f"{self.work}/{name}" for name in files.listing(self.work)]
+            threads.overlap(files.remove, paths, 32)
         else:
             shutil.rmtree(self.work)
 
@@ -122,6 +123,7 @@ class Destination:
 def claim(path: files.PathLike, overwrite: bool) -> Iterator[Destination]:
     """The destination, locked if it is local."""
     folder = files.normalize(path)
+    files.check_writable(folder)
     if os.path.isfile(folder):
         raise DataError(f"The destination, {folder}, is a file. Name a folder after the sources.")
     try:

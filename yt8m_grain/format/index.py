@@ -52,7 +52,7 @@ def concatenate(parts: Sequence[Columns]) -> dict[str, np.ndarray]:
 
 
 def save(columns: Columns, file: IO[bytes]) -> None:
-    # The newline is for gcsfs, whose upload of a small file can lose a final carriage return.
+    # The newline is part of the format. Some upload tools lose a final carriage return.
     file.writelines([*record.lay_out(columns)[0], b"\n"])
     file.flush()
 

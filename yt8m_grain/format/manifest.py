@@ -1,6 +1,8 @@
 """`manifest.json`: what a dataset holds, and the size and hash of each of its files."""
 
+import contextlib
 import dataclasses
+import itertools
 import json
 import re
 from typing import Any, NamedTuple
@@ -10,6 +12,7 @@ import xxhash
 from yt8m_grain.errors import DataError
 from yt8m_grain.format.schema import Schema
 from yt8m_grain.stores import files
+from yt8m_grain.stores.store import Entry
 
 NAME = "manifest.json"
 WORK = "_yt8m-grain-work"
@@ -41,7 +44,7 @@ class StoredFile:
         """What the listing of its folder shows to be wrong with the file, if anything."""
         if self.name not in entries:
             return "is missing"
-        size = entries[self.name]["size"]
+        size = entries[self.name].size
         return None if size == self.size else f"has {size} bytes, where {self.size} were written"
 
 
@@ -101,17 +104,32 @@ def is_ours(folder: str, entries: files.Listing) -> bool:
     """Whether the folder's manifest.json is one that we wrote, even if it is now damaged."""
     if NAME not in entries:
         return False
-    path = f"{folder}/{NAME}"
-    start = files.filesystem(path).cat_file(path, 0, 256) if entries[NAME]["size"] else b""
+    with files.open_file(f"{folder}/{NAME}") as file:
+        start = file.read(256)
     return FORMAT.encode() in start or any(map(OUR_FILES.fullmatch, entries))
 
 
-def read(folder: str, entries: files.Listing) -> Manifest:
-    """The manifest of the folder whose listing is `entries`."""
+def read(folder: str) -> Manifest:
+    """The manifest of a dataset. The folder is only listed to say what else it is."""
     path = f"{folder}/{NAME}"
-    if not is_ours(folder, entries) or entries[NAME]["size"] > _MAX_BYTES:
-        raise not_a_dataset(folder, entries)
-    return parse(files.read(path), path)
+    try:
+        return _read(path)
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, DataError):
+        if files.is_remote(path):
+            with contextlib.suppress(FileNotFoundError, DataError):  # The reply may have been bad.
+                return _read(path)
+    entries = files.listing_if_allowed(folder)
+    if entries is None:
+        entries = {} if files.entry(path) is None else {NAME: Entry(0)}
+    if is_ours(folder, entries):
+        return _read(path)
+    raise DataError(_why_not_a_dataset(folder, entries))
+
+
+def _read(path: str) -> Manifest:
+    with files.open_file(path) as file:
+        blocks = itertools.islice(iter(lambda: file.read(2**20), b""), _MAX_BYTES // 2**20)
+        return parse(b"".join(blocks), path)
 
 
 def parse(data: bytes, path: str) -> Manifest:
@@ -119,7 +137,7 @@ def parse(data: bytes, path: str) -> Manifest:
     try:
         body = json.loads(data)
         version, checksum = int(body["version"]), body.pop("checksum", None)
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except (ValueError, KeyError, TypeError, RecursionError, OverflowError):
         raise damaged from None
     if version > VERSION:
         raise DataError(
@@ -140,16 +158,12 @@ def parse(data: bytes, path: str) -> Manifest:
     return manifest
 
 
-def not_a_dataset(folder: str, entries: files.Listing) -> DataError:
-    return DataError(_why_not_a_dataset(folder, entries))
-
-
 def _why_not_a_dataset(folder: str, entries: files.Listing) -> str:
     if WORK in entries:
         return f"{folder} is an unfinished conversion. Run the same command again to finish it."
     if any(map(OUR_FILES.fullmatch, entries)):
         return f"{folder}/{NAME} is missing, so the dataset is not whole. {REPAIR}"
-    found = entries or re.search(r"[*?\[]", folder) or files.filesystem(folder).exists(folder)
+    found = entries or re.search(r"[*?\[]", folder) or files.entry(folder)
     return (
         f"{folder} {'is not a converted dataset' if found else 'does not exist'}. Give the folder "
         f"that holds {NAME}. TFRecords must be converted first, with "

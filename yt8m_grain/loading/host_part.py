@@ -1,15 +1,16 @@
 """Works out what this host will read, and so what it maps and caches."""
 
 import os
-import sys
+import shutil
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 from tqdm import tqdm
 
+from yt8m_grain.config.data_config import DataConfig
 from yt8m_grain.dataset.dataset import Dataset
-from yt8m_grain.errors import warn
+from yt8m_grain.errors import tell, warn_unless
 from yt8m_grain.format.index import Table
 from yt8m_grain.loading.stages import Stages
 from yt8m_grain.loading.stream import Positions
@@ -45,7 +46,7 @@ def plan_reads(stages: Stages, positions: Positions, ways: int) -> Dataset:
     else:
         parts = [_Part.of(stages, name, table, positions) for name, table in tables]
         fits = all_fits or machine.fits_in_memory(sum(part.bytes_here for part in parts))
-        plans = [_plan(part, fits, positions, stages.config.is_shuffled, ways) for part in parts]
+        plans = [_plan(part, fits, positions, stages.config, ways) for part in parts]
     for (name, table), plan in zip(tables, plans):
         dataset = dataset.with_plan(name, table, plan)
     return dataset
@@ -83,12 +84,13 @@ def _rows_before(stages: Stages) -> np.ndarray:
     return np.arange(stages.rows.num_rows + 1) if bounds is None else bounds
 
 
-def _plan(part: _Part, fits: bool, positions: Positions, shuffle: bool, ways: int) -> ReadPlan:
+def _plan(part: _Part, fits: bool, positions: Positions, config: DataConfig, ways: int) -> ReadPlan:
     """Chooses the pieces that are worth fetching whole."""
     dataset, cache, shards = part.dataset, part.dataset.cache, part.dataset.shards(part.table)
     is_cached = np.array([bool(shard.cache_folder) for shard in shards], bool)
     if cache is None or not is_cached.any():
         return ReadPlan(fits)
+    shuffle = config.is_shuffled
     pieces, limit = Pieces(dataset.index, part.table, shards), cache.limit
     sizes = pieces.sizes * is_cached[pieces.shards]
     by_all, by_this = pieces.share(part.by_all), pieces.share(part.by_this)
@@ -102,29 +104,35 @@ def _plan(part: _Part, fits: bool, positions: Positions, shuffle: bool, ways: in
     cached = int(sizes[worth].sum())
     _announce(cache, min(limit, cached))
     share = positions.count / positions.stream.batch_size
+    advice = None
     if shuffle and share < 1 and not positions.stream.groups and needed > limit:
-        _suggest_groups(dataset, cache, needed, int(needed * share), ways)
+        advice = _suggest_groups(dataset, cache, needed, int(needed * share), ways)
     elif cached > limit:
-        _suggest_larger_cache(dataset, cache, cached)
+        advice = (
+            f"This host's {readable(cached)} of {dataset.path} does not fit in its cache of "
+            f"{readable(limit)}, so the rest is requested again in every epoch. "
+            + _suggest_room(dataset, cache, cached)
+        )
+    if advice:
+        warn_unless(config.accept, "small_cache", advice)
     return ReadPlan(fits, (by_this > 0) & (sizes > 0), worth)
 
 
-def _suggest_groups(dataset: Dataset, cache: Cache, whole: int, part: int, ways: int) -> None:
-    if part <= max(cache.limit, _spare_memory(cache)):
-        warn(
-            f"Every host shuffles all {readable(whole)} of {dataset.path}, and its cache "
-            f"holds {readable(cache.limit)}. Set shuffle_groups={ways}, so that each host reads "
-            f"and caches only its own {readable(part)}."
-        )
+def _suggest_groups(dataset: Dataset, cache: Cache, whole: int, part: int, ways: int) -> str:
+    room = _suggest_room(dataset, cache, part) if part > cache.limit else ""
+    return (
+        f"Every host shuffles all {readable(whole)} of {dataset.path}, and its cache holds "
+        f"{readable(cache.limit)}. Set shuffle_groups={ways}, so that each host reads and caches "
+        f"only its own {readable(part)}. {room}"
+    ).strip()
 
 
-def _suggest_larger_cache(dataset: Dataset, cache: Cache, part: int) -> None:
-    if part <= _spare_memory(cache):
-        warn(
-            f"This host's {readable(part)} of {dataset.path} does not fit in its cache of "
-            f"{readable(cache.limit)}, but would fit in memory. Set cache_dir=/dev/shm/yt8m-grain "
-            f"and cache_bytes={int(part * 1.05) + sum(m.index.size for m in dataset.manifests)}."
-        )
+def _suggest_room(dataset: Dataset, cache: Cache, part: int) -> str:
+    """How to cache a part. Shared memory is suggested only if it really has the room."""
+    size = int(part * 1.05) + sum(stored.index.size for stored in dataset.manifests)
+    if size <= _spare_memory(cache):
+        return f"It would fit in memory. Set cache_dir=/dev/shm/yt8m-grain and cache_bytes={size}."
+    return f"Set cache_dir to a disk with room for it and cache_bytes={size}, or use more hosts."
 
 
 def _rows_here(counts: np.ndarray, positions: Positions, shuffle: bool) -> np.ndarray:
@@ -154,16 +162,15 @@ def _spare_memory(cache: Cache) -> int:
     """What a cache in shared memory could hold, and leave half of the memory to the model."""
     if not os.path.isdir("/dev/shm") or cache.root.startswith("/dev/shm"):
         return 0
-    return machine.usable_memory() // 2
+    return min(shutil.disk_usage("/dev/shm").free, machine.usable_memory() // 2)
 
 
 def _announce(cache: Cache, size: int) -> None:
     if cache.root not in _announced and not cache.has_failed:
         _announced.add(cache.root)
-        print(
+        tell(
             f"yt8m-grain: caching {readable(size)} of this data in {cache.root}, which may hold "
-            f"up to {readable(cache.limit)}. Set cache_dir or cache_bytes to change that.",
-            file=sys.stderr,
+            f"up to {readable(cache.limit)}. Set cache_dir or cache_bytes to change that."
         )
 
 

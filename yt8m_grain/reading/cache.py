@@ -7,7 +7,6 @@ import functools
 import os
 import queue
 import shutil
-import sys
 import threading
 import time
 import weakref
@@ -15,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from yt8m_grain.errors import DataError, explained
+from yt8m_grain.errors import DataError, explained, tell
 from yt8m_grain.reading import cache_files
 from yt8m_grain.stores import files, ranges
 
@@ -38,7 +37,7 @@ class Cache:
         if files.is_remote(self.root):
             raise DataError(f"cache_dir is {self.root}. Give a folder on this host.")
         self._room, self._next_survey, self._pause = 0, 0.0, _SURVEY_SECONDS
-        self._has_written = self.has_failed = False
+        self._written, self.has_failed = 0, False
         self._claimed: set[str] = set()
 
     @functools.cached_property
@@ -50,6 +49,13 @@ class Cache:
             with contextlib.suppress(OSError):
                 return (shutil.disk_usage(place).free + held) // 2
         return 0
+
+    @functools.cached_property
+    def _ceiling(self) -> int:
+        """The most that the folder may hold. A job with a larger limit may have left more in it
+        than ours, and we evict only to make room for what we write.
+        """
+        return max(self.limit, sum(holding.size for holding in cache_files.holdings(self.root)))
 
     def claim(self, index_hash: str, source: str) -> str:
         """The folder of a dataset's pieces, which are not evicted while this object lives."""
@@ -67,15 +73,16 @@ class Cache:
             self._next_survey = time.monotonic() + _SURVEY_SECONDS
             kept = sum(h.size for h in cache_files.holdings(self.root) if h.is_in_use)
             self._room = self.limit - kept - _traffic.in_flight - _traffic.queued
-        if fits := size <= self._room:
+        fits = size <= self._room
+        if fits:
             self._room -= size
         return fits
 
     def fetch(self, path: str, request: ranges.Request) -> ranges.Bundle | Refusal:
         """Starts to fetch the piece that is to be at `path`, unless it is on its way already."""
         with _traffic.lock:
-            if bundle := _traffic.pieces.get(path):
-                return bundle
+            if path in _traffic.pieces:
+                return _traffic.pieces[path]
             if _traffic.queued >= _QUEUE_BYTES:
                 return Refusal.NO_ROOM
             if _traffic.in_flight >= ranges.MAX_BYTES // 2:
@@ -95,11 +102,9 @@ class Cache:
     def _arrived(self, path: str, request: ranges.Request) -> None:
         with _traffic.lock:
             _traffic.in_flight -= request.size
-            if request.data is None:
+            if request.data is None or not _traffic.enqueue(self, path, request.data):
                 _traffic.pieces.pop(path, None)
                 self._room += request.size
-            else:
-                _traffic.enqueue(self, path, request.data)
 
     def keep(self, path: str, data: np.ndarray) -> None:
         """Queues bytes that were fetched otherwise, if there is room for them."""
@@ -114,18 +119,18 @@ class Cache:
 
     def write(self, path: str, data: np.ndarray) -> None:
         try:
-            if not cache_files.store(path, data, self.limit, recount=not self._has_written):
+            spare = min(self.limit // 64, self._written // 8)
+            if not cache_files.store(path, data, self._ceiling, spare, recount=not self._written):
                 self._room = 0  # Other processes have filled it.
-            self._has_written = True
+            self._written += len(data)
         except OSError as error:
             self._stop_writing(error)
 
     def _stop_writing(self, error: OSError) -> None:
         if not self.has_failed:
-            print(
+            tell(
                 f"yt8m-grain: the cache in {self.root} cannot be written, so rows that it lacks "
-                f"are read from their source: {explained(error, 'Set cache_dir to a folder.')}",
-                file=sys.stderr,
+                f"are read from their source: {explained(error, 'Set cache_dir to a folder.')}"
             )
         self.has_failed, self._pause = True, self._pause * (2 if self._room else 1)
         self._room, self._next_survey = 0, time.monotonic() + self._pause
@@ -144,11 +149,16 @@ class _Traffic:
         self.in_flight = self.queued = 0
         self._queue: queue.SimpleQueue[tuple[Cache, str, np.ndarray]] = queue.SimpleQueue()
 
-    def enqueue(self, cache: Cache, path: str, data: np.ndarray) -> None:
+    def enqueue(self, cache: Cache, path: str, data: np.ndarray) -> bool:
+        """Queues a write. Returns False if there is no thread for it, and none can be started."""
         if not self.queued:
-            threading.Thread(target=self._write, name="yt8m-grain-cache", daemon=True).start()
+            try:
+                threading.Thread(target=self._write, name="yt8m-grain-cache", daemon=True).start()
+            except RuntimeError:
+                return False
         self.queued += len(data)
         self._queue.put((cache, path, data))
+        return True
 
     def _write(self) -> None:
         while True:

@@ -53,8 +53,7 @@ def claim(folder: str, source: str) -> IO[bytes]:
     os.makedirs(folder, exist_ok=True)
     file = _open(f"{folder}/{_SOURCE}")
     try:
-        with contextlib.suppress(BlockingIOError):  # Another process is testing the lock.
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        fcntl.flock(file, fcntl.LOCK_SH)  # This waits only while another process tests the lock.
         file.truncate(file.write(os.fsencode(source)))
     except OSError:
         file.close()
@@ -70,18 +69,26 @@ def holdings(root: str) -> list[Holding]:
     """Every dataset in the cache, starting with the one that was opened longest ago."""
     found = []
     for name in filter(_FOLDER.fullmatch, names_in(root)):
-        folder, source, opened, is_in_use = f"{root}/{name}", "", 0.0, False
+        folder = f"{root}/{name}"
+        source, opened = "", 0.0
         with contextlib.suppress(OSError), open(f"{folder}/{_SOURCE}", "rb") as file:
-            source, opened = (
-                file.read(4096).decode(errors="replace"),
-                os.fstat(file.fileno()).st_mtime,
-            )
-            is_in_use = True
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            is_in_use = False
+            source = file.read(4096).decode(errors="replace")
+            opened = os.fstat(file.fileno()).st_mtime
         matches = filter(None, map(_PIECE.fullmatch, names_in(folder)))
-        found.append(Holding(folder, source, {m[0]: int(m[1]) for m in matches}, opened, is_in_use))
+        pieces = {match[0]: int(match[1]) for match in matches}
+        found.append(Holding(folder, source, pieces, opened, _is_in_use(folder)))
     return sorted(found, key=lambda holding: holding.last_opened)
+
+
+def _is_in_use(folder: str) -> bool:
+    try:
+        # On NFS, an exclusive lock needs a file that is open for writing.
+        with open(f"{folder}/{_SOURCE}", "r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(file, fcntl.LOCK_UN)  # Closing would not unlock a forked child's copy.
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return False
 
 
 def names_in(folder: str) -> list[str]:
@@ -101,8 +108,10 @@ def _counter(root: str) -> Iterator[IO[bytes]]:
             fcntl.flock(file, fcntl.LOCK_UN)  # Closing would not unlock a forked child's copy.
 
 
-def store(path: str, data: np.ndarray, limit: int, recount: bool) -> bool:
+def store(path: str, data: np.ndarray, limit: int, spare: int, recount: bool) -> bool:
     """Writes a piece, unless the cache would then hold more than `limit` bytes.
+
+    If it must evict, it frees `spare` bytes more, for the pieces that follow.
 
     The counter spares listing the cache for each piece. A kill or a deleted piece leaves it too
     high, so the files are counted again before anything is evicted or refused.
@@ -116,8 +125,9 @@ def store(path: str, data: np.ndarray, limit: int, recount: bool) -> bool:
         text = counter.read(20)
         held = int(text) if text.isdigit() and not recount else limit
         if held + len(data) > limit:
-            held = _evict(root, limit - len(data), spare=limit // 64)
-        if fits := held + len(data) <= limit:
+            held = _evict(root, limit - len(data), spare)
+        fits = held + len(data) <= limit
+        if fits:
             held += len(data)
         os.pwrite(counter.fileno(), b"%020d" % held, 0)
         if fits:

@@ -11,7 +11,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError
 from typing import TypeVar
 
 from yt8m_grain.runtime import machine
@@ -142,35 +142,42 @@ file_readers = Helpers(lambda: min(MOST_FILE_READERS, machine.descriptor_limit()
 def overlap(
     function: Callable[[T], R], items: Sequence[T], at_once: int, helpers: Helpers = _helpers
 ) -> list[R]:
-    """Maps a function that mostly waits for input or output, in up to `at_once` threads."""
-    results: list[Future[R]] = [Future() for _ in items]
-    taken, ended, done = itertools.count(), itertools.count(1), threading.Event()
+    """Maps a function that mostly waits for input or output, in up to `at_once` threads.
+
+    After a failure no further item is begun, and the error is raised once the others have ended.
+    """
+    results: dict[int, R] = {}
+    errors: dict[int, BaseException] = {}
+    taken, ended = itertools.count(), itertools.count(1)
+    done, is_abandoned = threading.Event(), threading.Event()
 
     def work() -> None:
         for number in taken:
-            if number >= len(items) or not results[number].set_running_or_notify_cancel():
+            if number >= len(items):
                 return
             try:
-                results[number].set_result(function(items[number]))
+                if not errors and not is_abandoned.is_set():
+                    results[number] = function(items[number])
             except BaseException as error:
-                results[number].set_exception(error)
+                errors[number] = error
             if next(ended) == len(items):
                 done.set()
 
+    for started in range(min(at_once, len(items))):
+        try:
+            helpers.start(work)
+        except RuntimeError:
+            if not started:
+                raise
+            break  # The threads that did start will do all the work.
     try:
-        for started in range(min(at_once, len(items))):
-            try:
-                helpers.start(work)
-            except RuntimeError:
-                if not started:
-                    raise
-                break  # The threads that did start will do all the work.
         if items:
             wait(done)
-        return [result.result() for result in results]
     finally:
-        for result in results:
-            result.cancel()
+        is_abandoned.set()
+    if errors:
+        raise errors[min(errors)]
+    return [results[number] for number in range(len(items))]
 
 
 def share(work: Callable[[int, int], object], count: int, size: int) -> None:

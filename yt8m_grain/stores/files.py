@@ -1,47 +1,52 @@
-"""Local and `gs://` files behind one interface, and writes that appear whole or not at all."""
+"""Local and remote files behind one interface, and writes that appear whole or not at all."""
 
 import contextlib
 import errno
 import fcntl
+import fnmatch
 import glob
+import io
 import os
+import re
+import stat
 import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import fsspec
 import xxhash
 
-from yt8m_grain.errors import DataError, missing_extra
+from yt8m_grain.errors import DataError, ExplainedError
+from yt8m_grain.stores import client, schemes
+from yt8m_grain.stores.schemes import is_remote, store_of
+from yt8m_grain.stores.store import Entry, Listing
+from yt8m_grain.stores.streams import Stream
 
 PathLike = str | os.PathLike[str]
-Listing = dict[str, dict[str, Any]]
-
-
-def is_remote(path: str) -> bool:
-    return path.startswith("gs://")
+_FOLDER = Entry(0, is_folder=True)
 
 
 def normalize(path: PathLike) -> str:
-    """An absolute local path, or a bucket URL with no trailing slash."""
+    """An absolute local path, or a URL with no trailing slash."""
     path = os.fsdecode(path)
-    if is_remote(path):
-        return path.rstrip("/")
-    if "://" in path:
-        raise DataError(f"{path} is neither a local path nor a gs:// URL. Copy it to one of those.")
-    return os.path.abspath(os.path.expanduser(path))
+    schemes.check_known(path)
+    return path.rstrip("/") if is_remote(path) else os.path.abspath(os.path.expanduser(path))
 
 
-def filesystem(path: str) -> Any:
-    if not is_remote(path):
-        return fsspec.filesystem("file")
-    try:
-        from yt8m_grain.stores.buckets import connect
-    except ImportError as error:
-        raise missing_extra(f"Reaching {path}", "gcs", error) from None
-    return connect()
+def check_writable(path: str) -> None:
+    if is_remote(path) and not store_of(path).is_writable:
+        raise DataError(
+            f"{path} is on a web server, which is only read. Give a folder or a bucket."
+        )
+
+
+def check_holds_runs(path: str) -> None:
+    if is_remote(path) and not store_of(path).holds_runs:
+        raise DataError(
+            f"{path} cannot be a run folder, because Orbax keeps checkpoints only on a disk or in "
+            "Cloud Storage. Give a folder that all hosts share, and copy it afterwards."
+        )
 
 
 def split_paths(paths: Any) -> list[str]:
@@ -74,54 +79,131 @@ def expand(pattern: str) -> list[str]:
     return [os.path.join(root, name) for name in found]
 
 
-def listing(folder: str) -> Listing:
-    """fsspec's details of each entry of `folder`, by name. Empty if there is no such folder."""
-    fs = filesystem(folder)
-    if not is_remote(folder) and not fs.isdir(folder):
-        return {}
+def matching(pattern: str) -> Listing:
+    """The files and folders that a local or remote glob matches, by their whole paths."""
+    if not is_remote(pattern):
+        found = {path: entry(path) for path in expand(pattern)}
+        return {path: details for path, details in found.items() if details}
+    prefix = re.split(r"[*?\[]", pattern)[0]
+    folder = prefix.rpartition("/")[0] + "/"
+    parts = pattern.removeprefix(folder).split("/")
+    matches = {}
+    for rest, details in _entries(prefix, is_recursive=len(parts) > 1 or "**" in parts).items():
+        names = (prefix + rest).removeprefix(folder).split("/")
+        for depth in range(1, len(names) + 1):
+            if _is_match(names[:depth], parts):
+                is_file = depth == len(names) and not details.is_folder
+                matches[folder + "/".join(names[:depth])] = details if is_file else _FOLDER
+    return matches
+
+
+def _is_match(names: list[str], parts: list[str]) -> bool:
+    if not names or not parts:
+        return not names and not parts
+    if parts[0] == "**":
+        return any(_is_match(names[skipped:], parts[1:]) for skipped in range(len(names) + 1))
+    return fnmatch.fnmatchcase(names[0], parts[0]) and _is_match(names[1:], parts[1:])
+
+
+def _entries(prefix: str, is_recursive: bool) -> Listing:
     try:
-        entries = fs.ls(folder, detail=True)
+        found = store_of(prefix).entries(prefix, is_recursive)
     except FileNotFoundError:
         return {}
-    itself = folder.removeprefix("gs://")
-    paths = {entry["name"].rstrip("/"): entry for entry in entries}
-    return {os.path.basename(path): entry for path, entry in paths.items() if path != itself}
+    # Some tools mark a folder with an empty object whose name ends in a slash.
+    return {name.rstrip("/"): _FOLDER if name.endswith("/") else found[name] for name in found}
 
 
-def open_file(path: str) -> Any:
-    """The file, open for reading bytes."""
-    return filesystem(path).open(path, "rb")
+def listing(folder: str) -> Listing:
+    """The entries of `folder`, by name. Empty if there is no such folder."""
+    if is_remote(folder):
+        return {name: details for name, details in _entries(f"{folder}/", False).items() if name}
+    names = os.listdir(folder) if os.path.isdir(folder) else []
+    # A broken link is listed too, so that reading it fails and says so.
+    return {name: entry(f"{folder}/{name}") or Entry(0) for name in names}
+
+
+def listing_if_allowed(folder: str) -> Listing | None:
+    """As `listing`, but None if the store cannot list or does not let us."""
+    try:
+        return listing(folder)
+    except ExplainedError as error:
+        if error.status in (401, 403, 405):
+            return None
+        raise
+
+
+def entry(path: str) -> Entry | None:
+    """The details of a file or of a local folder, or None if there is neither."""
+    try:
+        if is_remote(path):
+            return store_of(path).stat(path) if path.count("/") > 2 else None
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    stamp = f"{status.st_mtime_ns}/{status.st_ctime_ns}"
+    return Entry(status.st_size, stamp, stat.S_ISDIR(status.st_mode))
 
 
 def size(path: str) -> int | None:
     """The file's size, or None if there is no such file."""
-    return filesystem(path).size(path) if filesystem(path).isfile(path) else None
+    details = entry(path)
+    return None if details is None or details.is_folder else details.size
+
+
+def open_file(path: str, size: int | None = None, stays_on_host: bool = False) -> Any:
+    """The file, open for reading bytes from start to end.
+
+    Args:
+        path: The file.
+        size: Its size, if that is known. A remote read that ends early is then completed.
+        stays_on_host: Whether a web server's redirects are refused.
+    """
+    if not is_remote(path):
+        return open(path, "rb")
+    return io.BufferedReader(Stream(store_of(path, stays_on_host).reading(path), size))
+
+
+def open_seekable(path: str) -> Any:
+    """As `open_file`, for a reader that seeks. A remote file is held in memory."""
+    return io.BytesIO(read(path)) if is_remote(path) else open(path, "rb")
 
 
 def read(path: str) -> bytes:
-    return filesystem(path).cat_file(path)
+    if is_remote(path):
+        return client.send(store_of(path).reading(path)).body
+    return Path(path).read_bytes()
+
+
+def write(path: str, data: bytes) -> None:
+    with replacing(path) as local:
+        Path(local).write_bytes(data)
 
 
 def remove(path: str) -> None:
     with contextlib.suppress(FileNotFoundError):
-        filesystem(path).rm_file(path)
+        if is_remote(path):
+            store_of(path).remove(path)
+        else:
+            os.remove(path)
 
 
 def rename(source: str, target: str) -> None:
     if is_remote(source):
-        filesystem(source).cp_file(source, target)
+        store_of(source).copy(source, target)
         remove(source)
     else:
         os.replace(source, target)
 
 
-def digest(path: str) -> str:
-    """The file's XXH3-128, which keeps up with any disk."""
+def digest(path: str, expected: str | None = None) -> str:
+    """The file's XXH3-128. If a remote file's is not `expected`, it is fetched once more."""
     hasher = xxhash.xxh3_128()
-    with filesystem(path).open(path, "rb") as file:
-        while block := file.read(2**24 if is_remote(path) else 2**18):
+    with open_file(path) as file:
+        for block in iter(lambda: file.read(2**18), b""):
             hasher.update(block)
-    return hasher.hexdigest()
+    is_doubtful = is_remote(path) and expected not in (None, hasher.hexdigest())
+    return digest(path) if is_doubtful else hasher.hexdigest()
 
 
 @contextlib.contextmanager
@@ -143,7 +225,8 @@ def draft(folder: str) -> Iterator[str]:
 def publish(local: str, target: str) -> None:
     """Makes a draft appear at `target` in one step that survives a power cut."""
     if is_remote(target):
-        filesystem(target).put_checked(local, target)
+        with open(local, "rb") as file:
+            store_of(target).upload(file, os.path.getsize(local), target)
         return
     _sync(local)
     os.replace(local, target)
@@ -154,6 +237,7 @@ def publish(local: str, target: str) -> None:
 def replacing(target: str, drafts: str | None = None) -> Iterator[str]:
     """A local path whose content becomes `target` if the block ends without an error."""
     folder = drafts or os.path.dirname(target)
+    check_writable(target)
     if os.path.isdir(target):  # Said now, not after the hours that the content may take.
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), target)
     if not is_remote(folder):

@@ -1,34 +1,25 @@
-"""The process's one client for ranges of remote files. It bounds, retries and times out reads."""
+"""Reads many ranges of remote or mounted files at once, with a bound on what is in flight."""
 
-import asyncio
-import atexit
 import collections
 import dataclasses
-import itertools
-import json
-import os
+import functools
 import threading
 import time
-import urllib.parse
+import weakref
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from yt8m_grain.errors import ExplainedError
 from yt8m_grain.runtime import machine, threads
-from yt8m_grain.stores import access, files, transports
+from yt8m_grain.stores import client, loop, policy, schemes
+from yt8m_grain.stores.store import Store
 
 _MAX_REQUESTS = 256
-# The bytes in flight grow while requests are quick and shrink when they are slow. That way each
-# request finishes in time, even on a slow line.
+# The bytes in flight grow while requests are quick and shrink when they are slow. That way, on a
+# slow line, the first batch does not share the line with later ones.
 _LEAST_BYTES, _FIRST_BYTES, MAX_BYTES = 2**22, 2**25, 2**28
 _QUICK_SECONDS = 3.0
 _PART_BYTES = 2**23
-# One request may fail for this many times `STALL_SECONDS`, as long as others succeed.
-_PATIENCE = 5
-
-# The "requests" sent and the "bytes" received by this process.
-totals: collections.Counter[str] = collections.Counter()
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -36,15 +27,14 @@ class Request:
     """A range to read. Once it is done it has its `data` or an `error`."""
 
     path: str
-    start: int = 0
-    stop: int | None = None  # None asks for the whole file.
+    start: int
+    stop: int
     data: np.ndarray | None = None
     error: Exception | None = None
-    is_cancelled: bool = False
 
     @property
     def size(self) -> int:
-        return 0 if self.stop is None else self.stop - self.start
+        return self.stop - self.start
 
     def result(self) -> np.ndarray:
         if self.data is None:
@@ -58,12 +48,16 @@ class Bundle:
     def __init__(
         self, requests: Sequence[Request], on_done: Callable[[], None] | None = None
     ) -> None:
-        self.requests, self.done, self.sent_at = requests, threading.Event(), time.monotonic()
+        self.requests, self.done = requests, threading.Event()
         self._left, self._on_done = len(requests), on_done
+        self._is_cancelled = False
 
     def send(self) -> "Bundle":
-        """Raises `OSError` if the bucket's credentials cannot be had."""
-        _client.send(self)
+        """Raises `OSError` if the store's credentials or a thread cannot be had."""
+        folders = {request.path.rpartition("/")[0] for request in self.requests}
+        stores = {f: schemes.store_of(f) if schemes.is_remote(f) else None for f in folders}
+        jobs = [(r, self, stores[r.path.rpartition("/")[0]]) for r in self.requests]
+        loop.current().call(_enqueue, jobs)
         return self
 
     def wait(self) -> None:
@@ -74,15 +68,21 @@ class Bundle:
             raise
 
     def cancel(self) -> None:
-        for request in self.requests:
-            request.is_cancelled = True
+        self._is_cancelled = True
+
+    def is_cancelled(self) -> bool:
+        return self._is_cancelled
 
     def count_off(self, request: Request) -> None:
+        """Notes that a request is done. The bundle is done after the last, or after an error."""
         self._left -= 1
         if self._left == 0 or (request.error and self._left > 0):
             self._left = 0
-            if self._on_done:
-                self._on_done()
+            try:
+                if self._on_done:
+                    self._on_done()
+            except Exception as error:
+                request.error = error
             self.done.set()
 
     @property
@@ -90,147 +90,92 @@ class Bundle:
         return next((request for request in self.requests if request.error), None)
 
 
-_Job = tuple[Request, Bundle, transports.Transport]
+_Job = tuple[Request, Bundle, Store | None]
 
 
-class _Client:
-    """Runs requests, in the order in which they came, on an event loop in a daemon thread."""
+class _Queue:
+    """Runs requests in the order in which they came. Only the loop's thread uses it."""
 
     def __init__(self) -> None:
-        self._uses_buckets = self._lost_by_fork = False
-        self._reset()
-        os.register_at_fork(after_in_child=self._reset)
-        atexit.register(self._stop)
-
-    def _reset(self) -> None:
-        self._lost_by_fork = self._uses_buckets
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._lock = threading.Lock()
         self._waiting: collections.deque[_Job] = collections.deque()
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._bytes, self._window, self._progress_at = 0, _FIRST_BYTES, 0.0
+        self._workers = self._bytes = 0
+        self._most_workers, self._window = _MAX_REQUESTS, _FIRST_BYTES
 
-    def send(self, bundle: Bundle) -> None:
-        paths = {request.path for request in bundle.requests}
-        if any(map(files.is_remote, paths)):
-            if self._lost_by_fork:
-                raise ExplainedError(
-                    "this process was forked from one that had read a bucket, and the client's "
-                    'threads stayed there. Start processes with the "spawn" method.'
-                )
-            self._uses_buckets = True
-        found = transports.for_paths(paths)
-        with self._lock:
-            if self._loop is None:
-                self._loop = asyncio.new_event_loop()
-                name = "yt8m-grain-ranges"
-                threading.Thread(target=self._loop.run_forever, name=name, daemon=True).start()
-        jobs = [(request, bundle, found[request.path]) for request in bundle.requests]
-        self._loop.call_soon_threadsafe(self._enqueue, jobs)
-
-    def _enqueue(self, jobs: Sequence[_Job] = ()) -> None:
+    def add(self, jobs: Sequence[_Job]) -> None:
         self._waiting.extend(jobs)
-        most = min(_MAX_REQUESTS, machine.descriptor_limit() // 4)
-        while len(self._tasks) < most and (job := self._next_job()):
-            self._tasks.add(asyncio.ensure_future(self._work(job)))
+        self._most_workers = min(_MAX_REQUESTS, machine.descriptor_limit() // 4)
+        self._start_workers()
 
-    def _next_job(self) -> _Job | None:
-        if not self._waiting or (
-            self._bytes and self._bytes + self._waiting[0][0].size > self._window
-        ):
-            return None
+    def _start_workers(self) -> None:
+        while self._workers < self._most_workers and self._has_job():
+            self._workers += 1
+            loop.current().spawn(self._work(self._take_job()))
+
+    def _has_job(self) -> bool:
+        if not self._waiting:
+            return False
+        return not self._bytes or self._bytes + self._waiting[0][0].size <= self._window
+
+    def _take_job(self) -> _Job:
         self._bytes += self._waiting[0][0].size
         return self._waiting.popleft()
 
-    async def _work(self, job: _Job | None) -> None:
-        while job:
-            request, bundle, _ = job
-            try:
-                await self._read(*job)
-            except Exception as error:
-                request.error = error
-            self._bytes -= request.size
-            bundle.count_off(request)
-            job = self._next_job()
-            if self._waiting and len(self._tasks) < _MAX_REQUESTS:
-                self._enqueue()
-        self._tasks.discard(asyncio.current_task())
-
-    async def _read(
-        self, request: Request, bundle: Bundle, transport: transports.Transport
-    ) -> None:
-        failure, latest = "no reply", time.monotonic() + _PATIENCE * access.STALL_SECONDS
-        for attempt in itertools.count():
-            started = time.monotonic()
-            left = (
-                min(latest, max(bundle.sent_at, self._progress_at) + access.STALL_SECONDS) - started
-            )
-            if request.is_cancelled:
+    async def _work(self, job: _Job) -> None:
+        while True:
+            await self._serve(*job)
+            if not self._has_job():
+                self._workers -= 1
                 return
-            if left <= 0:
-                raise access.stalled(failure)
-            try:
-                async with asyncio.timeout(left):
-                    if attempt:
-                        await asyncio.sleep(access.back_off(attempt))
-                    totals["requests"] += 1
-                    data = await transport(request.start, request.stop, attempt > 0)
-                break
-            except (transports.TransientError, TimeoutError) as error:
-                failure = str(error) or failure
-                self._window = max(self._window - request.size, _LEAST_BYTES)
-        self._progress_at = time.monotonic()
-        change = request.size if self._progress_at - started < _QUICK_SECONDS else -request.size
-        self._window = min(max(self._window + change, _LEAST_BYTES), MAX_BYTES)
-        totals["bytes"] += len(data)
-        if request.stop is not None and len(data) != request.size:
-            raise FileNotFoundError("the file is cut short")
-        request.data = np.frombuffer(data, np.uint8)
+            job = self._take_job()
+            self._start_workers()
 
-    def _stop(self) -> None:
-        """Cancels all requests, since a reply that arrives while Python exits can crash it."""
-
-        async def cancel() -> None:
-            self._waiting.clear()
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.sleep(0.05 if self._tasks else 0)
-
-        if self._loop:
-            asyncio.run_coroutine_threadsafe(cancel(), self._loop).exception(timeout=5)
-
-
-_client = _Client()
-
-
-def read(path: str, size: int | None = None) -> np.ndarray:
-    """A whole file as bytes. If its size is given, parts of it are read in parallel."""
-    starts = range(0, size or 0, _PART_BYTES)
-    parts = [Request(path, start, min(start + _PART_BYTES, starts.stop)) for start in starts]
-    bundle = Bundle(parts or [Request(path)]).send()
-    bundle.wait()
-    if failed := bundle.failed:
-        bundle.cancel()
-        failed.result()
-    return np.concatenate([request.result() for request in bundle.requests])
-
-
-def listing(folder: str) -> files.Listing:
-    """The size of each entry of a folder in a bucket, by name."""
-    bucket, _, prefix = f"{folder}/".removeprefix("gs://").partition("/")
-    query, found = {"prefix": prefix, "delimiter": "/"}, {}
-    while True:
-        path = f"gs:///storage/v1/b/{bucket}/o?{urllib.parse.urlencode(query)}"
+    async def _serve(self, request: Request, bundle: Bundle, store: Store | None) -> None:
+        started = time.monotonic()
         try:
-            page = json.loads(read(path).tobytes())
-        except FileNotFoundError:
-            return {}
-        except ValueError:
-            raise access.refusal(None, "its listing is not JSON") from None
-        folders = [{"name": name, "size": 0} for name in page.get("prefixes", ())]
-        for item in [*page.get("items", ()), *folders]:
-            if name := item["name"].removeprefix(prefix).rstrip("/"):
-                found[name] = {"size": int(item["size"])}
-        if "nextPageToken" not in page:
-            return found
-        query["pageToken"] = page["nextPageToken"]
+            if not bundle.is_cancelled():
+                request.data = np.frombuffer(await _read(request, bundle, store), np.uint8)
+        except Exception as error:
+            request.error = error
+        change = request.size if time.monotonic() - started < _QUICK_SECONDS else -request.size
+        self._window = min(max(self._window + change, _LEAST_BYTES), MAX_BYTES)
+        self._bytes -= request.size
+        bundle.count_off(request)
+
+
+_queues: weakref.WeakKeyDictionary[loop.Loop, _Queue] = weakref.WeakKeyDictionary()
+
+
+def _enqueue(jobs: Sequence[_Job]) -> None:
+    _queues.setdefault(loop.current(), _Queue()).add(jobs)
+
+
+async def _read(request: Request, bundle: Bundle, store: Store | None) -> bytes:
+    if store is None:
+        transfer = policy.Transfer(is_patient=True, is_cancelled=bundle.is_cancelled)
+        attempt = functools.partial(loop.in_thread, functools.partial(_read_mounted, request))
+        data = await loop.current().supervisor.run(transfer, attempt)
+        policy.totals["bytes"] += len(data)
+        return data
+    call = store.reading(request.path)
+    call.start, call.stop, call.is_cancelled = request.start, request.stop, bundle.is_cancelled
+    return (await client.exchange(call)).body
+
+
+def _read_mounted(request: Request) -> bytes:
+    with open(request.path, "rb") as file:
+        file.seek(request.start)
+        data = file.read(request.size)
+    if len(data) < request.size:
+        raise FileNotFoundError("the file is cut short")
+    return data
+
+
+def read(path: str, size: int) -> np.ndarray:
+    """A whole file of this size, of which several parts are read at once."""
+    starts = range(0, size, _PART_BYTES)
+    bundle = Bundle([Request(path, at, min(at + _PART_BYTES, size)) for at in starts]).send()
+    bundle.wait()
+    bundle.cancel()
+    if bundle.failed:
+        bundle.failed.result()
+    return np.concatenate([request.result() for request in bundle.requests])

@@ -17,7 +17,7 @@ _REMEDY = "Give a file from np.save, with no Python objects in it: save ids as `
 def read(path: files.PathLike) -> np.ndarray:
     path = files.normalize(path)
     try:
-        with files.filesystem(path).open(path, "rb") as file:
+        with files.open_seekable(path) as file:
             return np.lib.format.read_array(file)
     except OSError as error:
         raise DataError(f"{path} cannot be read: {explained(error)}") from None

@@ -53,7 +53,7 @@ class Events(contextlib.AbstractContextManager["Events"]):
 
     def _save(self, data: bytearray, written: int) -> None:
         if files.is_remote(self._path):  # An object cannot grow, so it is replaced.
-            files.filesystem(self._path).pipe_file(self._path, bytes(data))
+            files.write(self._path, bytes(data))
             return
         with open(os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
             file.seek(written)

@@ -28,6 +28,7 @@ class RunDir(contextlib.AbstractContextManager["RunDir"]):
 
     def __init__(self, path: files.PathLike, to_train: bool = False) -> None:
         self.path = files.normalize(path)
+        files.check_holds_runs(self.path)
         with contextlib.ExitStack() as stack:
             if to_train:
                 self._lock(stack)

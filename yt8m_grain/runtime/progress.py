@@ -1,0 +1,35 @@
+"""Progress bars on stderr. A stderr that is full or closed does not stop the work."""
+
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+from yt8m_grain.errors import tell
+
+
+class _Stderr:
+    def write(self, text: str) -> None:
+        tell(text, end="")
+
+    def flush(self) -> None:
+        """`tell` leaves nothing to flush."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
+
+
+def progress_bar(
+    description: str, total: int | None, shown: bool = True, unit: str = "B", items: Any = None
+) -> Any:
+    options: Any = {"file": _Stderr(), "dynamic_ncols": True, "mininterval": 1}
+    is_bytes = unit == "B"
+    return tqdm(
+        items,
+        desc=description,
+        total=total,
+        unit=unit,
+        unit_scale=is_bytes,
+        disable=not shown,
+        **options,
+    )
