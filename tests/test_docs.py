@@ -89,6 +89,7 @@ def workplace(raw_folder, tmp_path, monkeypatch):
         ("recipes.md", "video.png"),
         ("own-data.md", "data/own/manifest.json"),
         ("training.md", "submission.csv"),
+        ("loops.md", "weeks/02/manifest.json"),
         ("architecture.md", None),
         ("format.md", None),
     ],

@@ -26,7 +26,7 @@ def test_ml_knn_beats_label_frequencies_and_restores_its_model(converted, tmp_pa
 
 def test_a_student_learns_from_joined_predictions(converted, tmp_path, capsys):
     distillation.main(converted("yt8m-2018-video/validate*"), str(tmp_path))
-    teacher, student = (figures(line)[0] for line in capsys.readouterr().out.splitlines())
+    teacher, student = (figures(line)[0] for line in capsys.readouterr().out.splitlines()[-2:])
     assert teacher > student > 0.1
 
 

@@ -126,7 +126,7 @@ def test_a_malformed_or_newer_state_is_refused(config):
         with pytest.raises(yt.DataError, match="not an iterator state"):
             batches.set_state(state)
     with pytest.raises(yt.DataError, match="Upgrade"):
-        batches.set_state({"version": 2})
+        batches.set_state({"version": 3})
 
 
 def test_grain_can_build_on_it_and_restore_through_it(config):

@@ -77,7 +77,7 @@ def test_imports_point_one_way():
         (yt.metrics, "ClassMetrics SegmentMetrics VideoMetrics"),
         (yt.submission, "ScoreWriter SegmentWriter VideoWriter"),
         (yt.statistics, "Statistics compute"),
-        (train, "Options evaluate predict train"),
+        (train, "Options evaluate load_model predict train"),
     ],
     ids=["top", "transforms", "metrics", "submission", "statistics", "train"],
 )

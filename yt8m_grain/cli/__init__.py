@@ -37,4 +37,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if rest:
         args.overrides += rest
+    if "owns_process" in args:
+        args.owns_process = argv is None  # Otherwise a program of the user's has called us.
     return reporting(lambda: args.run(args))

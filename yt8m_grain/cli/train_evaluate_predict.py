@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import json
+import logging
 import math
 import os
 import signal
@@ -11,10 +12,10 @@ from typing import Any
 
 import jax
 
-from yt8m_grain.cli.running import read_config, settings
+from yt8m_grain.cli.running import keep_abbreviations, read_config, settings
 from yt8m_grain.config import yaml_files
 from yt8m_grain.config.data_config import DataConfig
-from yt8m_grain.errors import DataError, missing_extra
+from yt8m_grain.errors import DataError, missing_extra, tell
 
 _EVAL = "eval."
 # What narrows the training rows says nothing about the validation rows.
@@ -24,47 +25,48 @@ _OF_TRAINING: dict[str, Any] = {"sample_ratio": 1} | dict.fromkeys(
 
 
 def add_commands(commands: Any) -> None:
-    add = _add_command(commands, "train", "train a model, or resume a run", _train).add_argument
-    add(
-        "--steps", type=_count, help="the step to stop at (default: the end of num_epochs, or 1000)"
-    )
-    add("--learning-rate", type=float, help="Adam's (default: 0.01 for logistic and moe, or 0.001)")
-    add("--warmup-steps", type=int, metavar="STEPS", help="warm up, and then decay along a cosine")
-    add(
-        "--decay-steps",
-        type=_count,
-        metavar="STEP",
-        help="where the cosine ends (default: the last step)",
-    )
-    add(
-        "--accumulate",
-        type=_count,
-        metavar="BATCHES",
-        help="accumulate the gradients of this many batches per step",
-    )
-    add("--log-every", type=_count, metavar="STEPS", help="default: 100")
-    add("--save-every", type=_count, metavar="STEPS", help="default: 1000")
-    add(
-        "--eval-every",
-        type=_count,
-        metavar="STEPS",
-        help="evaluate on the rows that eval.KEY=VALUE set",
-    )
-    add("--init-from", metavar="RUN_DIR", help="start from another run's weights, where they fit")
+    _add_training(_add_command(commands, "train", "train a model, or resume a run", _train))
     top_k: Any = {"type": _count, "default": 20, "metavar": "K"}
-    add = _add_command(
-        commands, "evaluate", "score a run's latest checkpoint", _evaluate
-    ).add_argument
+    step: Any = {"metavar": "N", "help": "the checkpoint's step, or best (default: the latest)"}
+
+    add = _add_command(commands, "evaluate", "score a run's checkpoint", _evaluate).add_argument
+    add("--step", **step)
     add("--top-k", **top_k, help="the classes per row at which gap and map are cut (default: 20)")
-    add(
-        "--class-metrics",
-        action="store_true",
-        help="add the uncut map, AUC and d-prime, and a table by class",
-    )
-    add = _add_command(commands, "predict", "write a run's predictions", _predict).add_argument
+    add("--class-metrics", action="store_true", help="add the uncut map, AUC, d-prime and a table")
+
+    parser = _add_command(commands, "predict", "write a run's predictions", _predict)
+    add = parser.add_argument
+    add("--step", **step)
     add("--output", metavar="FILE", help="write a competition file")
     add("--scores", metavar="FOLDER", help="write every score, as ids.npy and scores.npy")
     add("--top-k", **top_k, help="the classes per video in the competition file (default: 20)")
+    keep_abbreviations(parser, "--scores", "--s")
+
+
+def _add_training(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    count: Any = {"type": _count, "metavar": "N"}
+    add("--steps", **count, help="the step to stop at (default: the end of num_epochs, or 1000)")
+    add("--learning-rate", type=float, help="Adam's (default: 0.01 for logistic and moe, or 0.001)")
+    add("--warmup-steps", type=int, metavar="N", help="warm up, and then decay along a cosine")
+    add("--decay-steps", **count, help="where the cosine ends (default: the last step)")
+    add("--accumulate", **count, help="average the gradients of this many batches in each step")
+    add("--loss", metavar="MODULE:FUNCTION", help="a loss of your own, fn(outputs, batch)")
+    add("--ema", type=float, metavar="DECAY", help="evaluate with a moving average of the weights")
+    add("--log-every", **count, help="the steps between lines of the log (default: 100)")
+    add("--save-every", **count, help="the steps between checkpoints (default: 1000)")
+    add("--eval-every", **count, help="evaluate on the rows that eval.KEY=VALUE set")
+    add("--keep", **count, help="keep this many of the latest checkpoints (default: 3)")
+    add(
+        "--keep-best", metavar="METRIC", help="also keep the step with the best gap, map, loss, ..."
+    )
+    add("--init-from", metavar="RUN_DIR", help="start from another run's weights, where they fit")
+    add("--init-step", metavar="N", help="that run's step, or best (default: its latest)")
+    add("--allow-data-changes", action="store_true", help="resume although the data has changed")
+    keep_abbreviations(parser, "--accumulate", "--a", type=_count)
+    keep_abbreviations(parser, "--log-every", "--lo", type=_count)
+    keep_abbreviations(parser, "--eval-every", "--e", type=_count)
+    keep_abbreviations(parser, "--init-from", "--i")
 
 
 def _add_command(commands: Any, name: str, description: str, run: Any) -> argparse.ArgumentParser:
@@ -78,7 +80,7 @@ def _add_command(commands: Any, name: str, description: str, run: Any) -> argpar
     add("--coordinator", metavar="HOST:PORT", help="join other hosts at this address")
     add("--num-hosts", type=_count, help="with --coordinator")
     add("--host-id", type=int, help="with --coordinator, from 0")
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=run, owns_process=False)
     return parser
 
 
@@ -95,6 +97,8 @@ def _trainer(args: argparse.Namespace) -> Any:
         from yt8m_grain import train
     except ImportError as error:
         raise missing_extra("This command", "train", error) from None
+    if args.owns_process:
+        _silence_orbax()
     place = args.coordinator, args.num_hosts, args.host_id
     if place.count(None) not in (0, 3):
         raise DataError("--coordinator, --num-hosts and --host-id go together. Give all three.")
@@ -105,6 +109,17 @@ def _trainer(args: argparse.Namespace) -> Any:
     if args.coordinator or args.distributed:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # JAX's preemption service had taken it over.
     return train
+
+
+def _silence_orbax() -> None:
+    """After a failed save, which we report, each of Orbax's other writes prints a traceback.
+
+    They come even much later, so this lasts. It is only for a process that is ours.
+    """
+    for name in ("absl", "asyncio", "concurrent.futures"):
+        logging.getLogger(name).addFilter(lambda record: record.levelno > logging.ERROR)
+    hook, closed = sys.unraisablehook, "Event loop is closed"
+    sys.unraisablehook = lambda error: None if str(error.exc_value) == closed else hook(error)
 
 
 def _validation(
@@ -137,7 +152,12 @@ def _evaluate(args: argparse.Namespace) -> None:
     trainer = _trainer(args)
     config = read_config(args.config, "validation", settings(args.overrides))
     scores = trainer.evaluate(
-        config, args.run_dir, model=args.model, top_k=args.top_k, class_metrics=args.class_metrics
+        config,
+        args.run_dir,
+        model=args.model,
+        top_k=args.top_k,
+        class_metrics=args.class_metrics,
+        step=args.step,
     )
     if jax.process_index() == 0:
         table = scores.pop("per_class", [])
@@ -149,14 +169,20 @@ def _evaluate(args: argparse.Namespace) -> None:
         if "top_k" in scores:
             uncut = "uncut_map is" if table else "--class-metrics gives"
             note = f"map is cut at {args.top_k} classes per row."
-            print(f"{note} {uncut} the one that AudioSet papers report.", file=sys.stderr)
+            tell(f"{note} {uncut} the one that AudioSet papers report.")
 
 
 def _predict(args: argparse.Namespace) -> None:
     trainer = _trainer(args)
     config = read_config(args.config, "validation", settings(args.overrides))
     rows = trainer.predict(
-        config, args.run_dir, args.output, model=args.model, top_k=args.top_k, scores=args.scores
+        config,
+        args.run_dir,
+        args.output,
+        model=args.model,
+        top_k=args.top_k,
+        scores=args.scores,
+        step=args.step,
     )
     if jax.process_index() == 0:
         for path in filter(None, (args.output, args.scores)):

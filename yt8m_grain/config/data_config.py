@@ -4,12 +4,16 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+from numpy.typing import ArrayLike
+
 from yt8m_grain.config import kinds, yaml_files
 from yt8m_grain.config.fields import documented, refuse_unknown, setting
 from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError
 from yt8m_grain.stores.files import PathLike
 from yt8m_grain.tables.vocabulary import Vocabulary
+
+Values = PathLike | ArrayLike
 
 
 @documented
@@ -38,6 +42,7 @@ class DataConfig:
         kinds.COUNT,
         dataclasses.MISSING,
         "The rows per step, over all hosts. It must divide over the devices that split the batch.",
+        "none",
     )
     _: dataclasses.KW_ONLY
 
@@ -45,6 +50,7 @@ class DataConfig:
         kinds.FLAG,
         False,
         "If true, the stream is endless and shuffled. If false, it is one pass in stored order.",
+        "none",
     )
     shuffle: bool | None = setting(
         kinds.FLAG,
@@ -56,9 +62,10 @@ class DataConfig:
         kinds.COUNT,
         None,
         "The passes over the data. The default is endless in training, and otherwise 1.",
+        "none",
     )
     drop_remainder: bool = setting(
-        kinds.FLAG, False, "Drops the last short batch instead of padding it."
+        kinds.FLAG, False, "Drops the last short batch instead of padding it.", "none"
     )
     seed: int = setting(kinds.SEED, 0, "The seed of the order and of every random draw.", "value")
     shuffle_groups: int | None = setting(
@@ -86,70 +93,86 @@ class DataConfig:
         kinds.many(kinds.COUNT),
         None,
         "Each feature's width. If given, it is checked against the data.",
+        "none",
     )
     feature_sources: Sequence[str] | None = setting(
         kinds.many(kinds.choice("feature", "context")),
         None,
         "For each feature, `feature` or `context`. If given, it is checked against the data.",
+        "none",
     )
     feature_dtypes: Sequence[str] | None = setting(
         kinds.DTYPES,
         None,
         "How each feature's bytes are read: `float32` for packed floats. The default is `uint8`.",
+        "none",
     )
     feature_from_bytes: Sequence[bool] | None = setting(
         kinds.many(kinds.FLAG),
         None,
         "Whether each feature is stored as bytes. If given, it is checked against the data.",
+        "none",
     )
-    min_quantized_value: float = setting(kinds.NUMBER, -2.0, "The low end of the codes' range.")
-    max_quantized_value: float = setting(kinds.NUMBER, 2.0, "The high end of the codes' range.")
+    min_quantized_value: float = setting(
+        kinds.NUMBER, -2.0, "The low end of the codes' range.", "none"
+    )
+    max_quantized_value: float = setting(
+        kinds.NUMBER, 2.0, "The high end of the codes' range.", "none"
+    )
     input_per_feature_l2_norm: bool = setting(
-        kinds.FLAG, False, "Gives each feature of each frame length 1."
+        kinds.FLAG, False, "Gives each feature of each frame length 1.", "none"
     )
     dtype: str = setting(
         kinds.choice("float32", "bfloat16", "uint8"),
         "float32",
         "The features' type: `float32`, `bfloat16`, or `uint8` for the codes themselves.",
+        "none",
     )
     concat_features: bool = setting(
         kinds.FLAG,
         True,
         "If false, each feature comes under its own name, and not in `video_matrix`.",
+        "none",
     )
     label_field: str | None = setting(
         kinds.NAME,
         None,
         "Another stored list of integers with `label` in its name, to use as the labels.",
+        "resolved",
     )
     num_classes: int = setting(
-        kinds.COUNT, 3862, "The count of all the dataset's classes, even with `classes`."
+        kinds.COUNT, 3862, "The count of all the dataset's classes, even with `classes`.", "none"
     )
     classes: Sequence[int | str] | PathLike | None = setting(
         kinds.CLASSES,
         None,
         "The classes that become the columns of `labels`, in order: indices, names, or a table of "
         "them.",
-        per_host=True,
+        "resolved",
     )
     vocabulary: PathLike | Vocabulary | None = setting(
         kinds.VOCABULARY,
         None,
         "A file of class names or a `Vocabulary`, for choosing classes by name. The default is "
         "the one that the dataset keeps.",
+        "none",
         per_host=True,
     )
     include_video_id: bool = setting(
-        kinds.FLAG, False, "Adds `video_ids` and, for segments and windows, `segment_start_times`."
+        kinds.FLAG,
+        False,
+        "Adds `video_ids` and, for segments and windows, `segment_start_times`.",
+        "none",
     )
     include_video_labels: bool = setting(
-        kinds.FLAG, False, "Adds the video's own labels to its segments, as `video_labels`."
+        kinds.FLAG, False, "Adds the video's own labels to its segments, as `video_labels`.", "none"
     )
-    joins: Mapping[str, tuple[PathLike, PathLike]] | None = setting(
+    joins: Mapping[str, PathLike | tuple[Values, Values]] | None = setting(
         kinds.JOINS,
         None,
-        "Adds your own per-video arrays, as `{key: (ids, values)}`: a file of ids, and a "
-        "`.npy` file with a row for each.",
+        "Adds your own rows of numbers, as `{key: (ids, values)}`, each an array or a file. A "
+        "folder from `predict --scores` can take the place of a pair.",
+        "none",
         per_host=True,
     )
 
@@ -157,7 +180,7 @@ class DataConfig:
         kinds.optional(kinds.COUNT),
         300,
         "Videos are cut to this many frames, and padded to it. `None` means the longest video.",
-        "value",
+        "resolved",
     )
     num_sample_frames: int | None = setting(
         kinds.COUNT, None, "Samples this many frames of each row instead of padding.", "value"
@@ -166,7 +189,7 @@ class DataConfig:
         kinds.FLAG,
         True,
         "If true, frames are drawn with replacement. If false, they are a run from a random start.",
-        "value",
+        "resolved",
     )
     frame_sampling: str | None = setting(
         kinds.choice("random", "run", "uniform", "jittered"),
@@ -247,11 +270,11 @@ class DataConfig:
         "The share of an epoch's rows that comes from each dataset of `input_path`.",
         "resolved",
     )
-    video_weights: tuple[PathLike, PathLike] | None = setting(
+    video_weights: PathLike | tuple[Values, Values] | None = setting(
         kinds.PAIR,
         None,
-        "A weight for each video, as `(ids, values)`: a file of ids, and a `.npy` file with a "
-        "number for each.",
+        "A weight for each video: a table of ids and weights, or `(ids, values)`, each an array "
+        "or a file.",
         "resolved",
     )
 
@@ -260,6 +283,7 @@ class DataConfig:
         (),
         "Says that unusual data is meant, which silences the warning about it. Each warning names "
         "the word to list here.",
+        "none",
         per_host=True,
     )
 
@@ -268,6 +292,7 @@ class DataConfig:
         None,
         "Where this host keeps what it has fetched from a bucket. The default is your cache "
         "folder. If it is set, a path on a mounted file system is cached too.",
+        "none",
         per_host=True,
     )
     cache_bytes: int | None = setting(
@@ -275,18 +300,21 @@ class DataConfig:
         None,
         "The most that the cache may hold, or 0 for no cache. The default is half of the free "
         "space, counting what the cache holds as free.",
+        "none",
         per_host=True,
     )
     num_workers: int | None = setting(
         kinds.whole(1, 1024),
         None,
         "The cores that loading uses. The default is all that the process or its container has.",
+        "none",
         per_host=True,
     )
     worker_type: str = setting(
         kinds.choice("thread", "process"),
         "thread",
         "Has no effect. Threads do all the work, since the compiled kernel releases the GIL.",
+        "none",
         per_host=True,
     )
     prefetch_bytes: int | None = setting(
@@ -294,12 +322,14 @@ class DataConfig:
         None,
         "The most that prefetched batches may take on this host's devices. The default is about "
         "1 GiB, but at least one batch.",
+        "none",
         per_host=True,
     )
     dequantize_on: str = setting(
         kinds.choice("auto", "host", "device"),
         "auto",
         "Where the floats are made: `host` or `device`. `auto` is `device` on accelerators.",
+        "none",
     )
 
     def __post_init__(self) -> None:

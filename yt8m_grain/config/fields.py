@@ -17,13 +17,14 @@ def setting(
     kind: Kind,
     default: object,
     help: str,
-    fingerprint: Literal["value", "resolved"] | None = None,
+    fingerprint: Literal["value", "resolved", "none"],
     per_host: bool = False,
 ) -> Any:
-    """A dataclass field.
+    """A dataclass field, which must state its part in the fingerprint of an iterator's state.
 
-    One that chooses rows or frames is in the state's fingerprint: by its value, or by what it
-    resolves to once the data is open. Hosts may differ in one that is `per_host` or resolved.
+    One that chooses rows or frames is there by its value, or by what it resolves to once the data
+    is open. Without a function for that in `loading/fingerprints.py`, every `load` fails. Hosts
+    may differ in a field that is `per_host` or resolved.
     """
     metadata = {"kind": kind, "help": help, "fingerprint": fingerprint}
     metadata["per_host"] = per_host or fingerprint == "resolved"

@@ -131,12 +131,30 @@ def _class(value: Any) -> int | str | Path:
     return whole(0).clean(value)
 
 
-def _pair(value: Any) -> tuple[str, str]:
-    ids, values = many(NAME).clean(value)
+def _pair(value: Any) -> str | tuple[Any, Any]:
+    """One path, or ids and values, each a path or an array."""
+    if _is_one_name(value):
+        return _name(value)
+    ids, values = many(Kind("", _path_or_array)).clean(value)
     return ids, values
 
 
-def _joins(value: Any) -> dict[str, tuple[str, str]]:
+def _is_one_name(value: Any) -> bool:
+    if isinstance(value, str):
+        return "," not in value or os.path.exists(os.path.expanduser(value))
+    return isinstance(value, os.PathLike)
+
+
+def _path_or_array(value: Any) -> str | np.ndarray:
+    if isinstance(value, str | bytes | os.PathLike):
+        return _name(value)
+    array = np.asarray(value)
+    if not array.ndim:
+        raise TypeError
+    return array
+
+
+def _joins(value: Any) -> dict[str, str | tuple[Any, Any]]:
     return {_name(key): _pair(pair) for key, pair in value.items()}
 
 
@@ -153,8 +171,10 @@ INPUTS = Kind(
 CLASSES = Kind("a list of indices or names, or a file of them", _classes)
 ACCEPT = many(choice(*ACCEPTABLE))
 WEIGHTS = many(Kind("a number", float))
-PAIR = Kind("a pair of a file of ids and a .npy file", _pair)
-JOINS = Kind("{key: [ids file, .npy file]}", _joins, hashable=False)
+PAIR = Kind("a table, or a pair of ids and values, each an array or a file", _pair, hashable=False)
+JOINS = Kind(
+    "{key: folder} or {key: (ids, values)}, each an array or a file", _joins, hashable=False
+)
 DTYPES = many(
     choice("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64", "bytes")
 )

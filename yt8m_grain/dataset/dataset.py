@@ -1,6 +1,7 @@
 """A converted dataset, open for reading."""
 
 import functools
+import glob
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,8 +12,8 @@ import xxhash
 from jaxtyping import Int32, Int64, Shaped
 
 from yt8m_grain.dataset.opening import open_folder, read_vocabulary
-from yt8m_grain.errors import DataError
-from yt8m_grain.format import index
+from yt8m_grain.errors import DataError, explained
+from yt8m_grain.format import index, manifest
 from yt8m_grain.format.index import Index, Numbers, Ragged, Table
 from yt8m_grain.format.manifest import Shard
 from yt8m_grain.format.record import Codes, decode_record
@@ -289,7 +290,19 @@ class Dataset:
 
 def folders(paths: files.PathLike | Dataset | Iterable[files.PathLike | Dataset]) -> list[str]:
     if isinstance(paths, str | bytes | os.PathLike | Mapping):
-        return files.split_paths(paths)
+        return [folder for path in files.split_paths(paths) for folder in _matching(path)]
     if isinstance(paths, Dataset):
         return paths.folders
     return [folder for path in paths for folder in folders(path)]
+
+
+def _matching(path: str) -> list[str]:
+    """The folders that a glob matches, in sorted order. Any other path stands for itself."""
+    try:
+        if not glob.has_magic(path) or files.entry(f"{path}/{manifest.NAME}"):
+            return [path]
+        matches = files.matching(path)
+    except OSError as error:
+        raise DataError(f"{path} cannot be read: {explained(error)}") from None
+    visible = [match for match in matches if not os.path.basename(match).startswith(".")]
+    return sorted(match for match in visible if matches[match].is_folder) or [path]

@@ -30,7 +30,7 @@ class Chain:
     steps_per_block: int
     stages: list[Stage]  # These see one step or, if steps are bundled, a few.
     placement: Placement | None
-    identify: list[Stage]  # From positions to ids, for the rows of other hosts too.
+    identify: list[Stage]  # From positions to ids, if a batch has those of other hosts too.
     wrap: Callable[[Stage], Stage] = lambda stage: stage
 
     def over(self, steps: range, bundled: int = 1) -> grain.MapDataset[list[Batch]]:
@@ -51,7 +51,7 @@ class Chain:
         for stage in _linked([self.wrap(stage) for stage in self.stages]):
             bundles = bundles.map(stage)
         bundles = bundles.map(_Split(rows, bundled))
-        if rows < self.positions.stream.batch_size:
+        if self.identify and rows < self.positions.stream.batch_size:
             bundles = bundles.map_with_index(GlobalIds(self, steps, bundled))
         return bundles.map(_Each(self.wrap(self.placement))) if self.placement else bundles
 

@@ -8,8 +8,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from yt8m_grain.errors import DataError
+from yt8m_grain.loading.fingerprints import shown
 from yt8m_grain.loading.pipeline import pipeline_of
-from yt8m_grain.loading.state import differences
 
 
 def check_hosts(batches: Any) -> None:
@@ -30,8 +30,16 @@ def check_hosts(batches: Any) -> None:
 def check_same(ours: dict[str, Any], remedy: str) -> None:
     first, *others = gather(ours)
     for host, other in enumerate(others, 1):
-        if found := differences(first, other, "{} is {} and {}"):
+        names = [n for n in sorted(first.keys() | other.keys()) if first.get(n) != other.get(n)]
+        if names:
+            found = "; ".join(_difference(name, first, other) for name in names)
             raise DataError(f"Hosts 0 and {host} differ: {found}. {remedy}")
+
+
+def _difference(name: str, first: dict[str, Any], second: dict[str, Any]) -> str:
+    one, other = shown(first, name), shown(second, name)
+    subject = "the data in input_path" if name == "data" else name
+    return f"{subject} is not the same" if one == other else f"{subject} is {one} and {other}"
 
 
 def gather(value: Any) -> list[Any]:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Protocol
 
 import grain
 
-from yt8m_grain.loading import state as states
 from yt8m_grain.loading.chain import InTeam
+from yt8m_grain.loading.state import States
 from yt8m_grain.loading.stream import Stream
 from yt8m_grain.reading import cache
 from yt8m_grain.transforms.plan import Batch
@@ -28,7 +28,10 @@ class Prefetch(NamedTuple):
 
 class _Pipeline(Protocol):
     stream: Stream
-    fingerprint: states.Fingerprint
+    states: States
+    has_made_a_pass: bool
+
+    def warn_of_repeat(self) -> None: ...
 
     def must_wait(self) -> bool: ...
 
@@ -47,7 +50,7 @@ class BatchIterator(grain.DatasetIterator[Batch]):
         self._pipeline, self._position = pipeline, 0
         self._lock, self._process = threading.Lock(), os.getpid()
         self._measures, self._waits = pipeline.needs_size, pipeline.must_wait()
-        self._is_closed, self._may_bundle = False, True
+        self._is_closed, self._may_bundle, self._is_new = False, True, True
         self._ready: collections.deque[Batch] = collections.deque()
         self._prefetch = pipeline.prefetching(0, self._may_bundle)
         # Grain's options and statistics reach this first chain, and not those that replace it.
@@ -60,8 +63,13 @@ class BatchIterator(grain.DatasetIterator[Batch]):
             if not stream.steps(self._position):
                 self._stop(_CLOSING_SECONDS)
                 raise StopIteration
+            if self._is_new and self._pipeline.has_made_a_pass:
+                self._pipeline.warn_of_repeat()
+            self._is_new = False
             batch = self._next_batch()
             self._position = min(self._position + stream.batch_size, stream.length)
+            if not stream.steps(self._position):
+                self._pipeline.has_made_a_pass = True
             if self._measures:
                 self._pipeline.measure(batch)
             # The many threads that hide a bucket's latency would slow down reading from the cache.
@@ -96,13 +104,20 @@ class BatchIterator(grain.DatasetIterator[Batch]):
 
     def get_state(self) -> dict[str, Any]:
         """A small dict that JSON can hold, the same on every host."""
-        return states.make(self._position, self._pipeline.fingerprint)
+        return self._pipeline.states.make(self._position)
 
-    def set_state(self, state: Mapping[str, Any]) -> None:
-        """Continues from the row at which `state` was taken, under any hosts and batch size."""
+    def set_state(self, state: Mapping[str, Any], allow_changes: bool = False) -> None:
+        """Continues from the row at which `state` was taken, under any hosts and batch size.
+
+        Args:
+            state: What `get_state` gave.
+            allow_changes: Whether a state of other data or settings is taken, with a warning. The
+                iterator then continues from the same position of its own stream.
+        """
         self._check_process()
         with self._lock:
-            self._position = states.position_of(state, self._pipeline.fingerprint)
+            self._position = self._pipeline.states.position_of(state, allow_changes)
+            self._is_new = False
             self._restart()
 
     def close(self) -> None:

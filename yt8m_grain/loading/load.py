@@ -3,10 +3,12 @@
 import importlib
 from collections.abc import Iterable
 
+from grain.sharding import ShardOptions
 from jax.sharding import NamedSharding
 
 from yt8m_grain.config.data_config import DataConfig
 from yt8m_grain.errors import DataError
+from yt8m_grain.loading import ranks
 from yt8m_grain.loading.blocks import steps_per_block
 from yt8m_grain.loading.chain import Chain
 from yt8m_grain.loading.host_part import plan_reads
@@ -14,7 +16,7 @@ from yt8m_grain.loading.pipeline import Pipeline
 from yt8m_grain.loading.placement import Placement
 from yt8m_grain.loading.stages import Stages
 from yt8m_grain.loading.stream import Positions, Stream
-from yt8m_grain.runtime import mappings
+from yt8m_grain.runtime import machine, mappings
 from yt8m_grain.selection import choice
 from yt8m_grain.transforms import AddIds, Phase
 from yt8m_grain.transforms.user import GrainTransform, UserTransform
@@ -22,7 +24,7 @@ from yt8m_grain.transforms.user import GrainTransform, UserTransform
 
 def load(
     config: DataConfig,
-    sharding: NamedSharding | None = None,
+    sharding: NamedSharding | ShardOptions | None = None,
     transforms: Iterable[GrainTransform] = (),
 ) -> Pipeline:
     """Makes the batches of a config.
@@ -30,15 +32,18 @@ def load(
     Args:
         config: What to load.
         sharding: How each batch is split over the devices. Each host reads only the rows that its
-            own devices hold. With None, each batch is the whole global batch, in NumPy.
+            own devices hold. With None, each batch is the whole global batch, in NumPy. With
+            `grain.sharding.ShardOptions(rank, count)`, it is that rank's consecutive part, in
+            NumPy, and no JAX backend is started.
         transforms: Grain `Map`s and `RandomMap`s. Each gets the host's rows in NumPy, with their
             final values, unless it declares another `transforms.Phase`.
 
     Returns:
-        A `grain.IterDataset` with `rows_per_epoch`, `classes` and `element_spec`. Its iterators
-        have `get_state`, `set_state`, `start_prefetch` and `close`. A batch is a dict with
-        `video_matrix` `[B, T, D]`, `labels` `[B, classes]` and `num_frames` `[B, 1]`, where `B`
-        is `global_batch_size`. Padding rows fill the last batch: see `real_rows`.
+        A `grain.IterDataset` with `rows_per_epoch`, `steps_per_epoch`, `classes` and
+        `element_spec`. Its iterators have `get_state`, `set_state`, `start_prefetch` and `close`.
+        A batch is a dict with `video_matrix` `[B, T, D]`, `labels` `[B, classes]` and `num_frames`
+        `[B, 1]`, where `B` is `global_batch_size`. Padding rows fill the last batch: see
+        `real_rows`.
 
     Example:
         >>> config = yt.DataConfig("data/train", 8, is_training=True, num_sample_frames=30)
@@ -48,8 +53,11 @@ def load(
         >>> batches.get_state()["position"]
         8
     """
-    if not isinstance(sharding, NamedSharding | None):
-        raise DataError(f"sharding is {sharding!r}. Give a NamedSharding, such as data_parallel().")
+    if not isinstance(sharding, NamedSharding | ShardOptions | None):
+        raise DataError(
+            f"sharding is {sharding!r}. Give a NamedSharding, such as data_parallel(), or "
+            "grain.sharding.ShardOptions(rank, count)."
+        )
     # Imported here and not in a thread, or a child forked during the import would hang on it.
     for module in ("reading.attempt", "reading.task_kernel", "transforms.value_kernel"):
         importlib.import_module(f"yt8m_grain.{module}")
@@ -59,13 +67,19 @@ def load(
     stages = Stages(config, choice.open_dataset(config))
 
     values = [*stages.values(), *(t for t in added if t.phase is not Phase.PLAN)]
-    on_device = _computes_on_device(config, sharding, added)
-    placement = None
-    if sharding is not None:
+    placement, on_device = None, False
+    rows, ways, cores = None, 1, machine.usable_cores()
+    if isinstance(sharding, ShardOptions):
+        rows, ways = ranks.rows_of(sharding, config.global_batch_size), sharding.shard_count
+        cores = ranks.cores_of(sharding)
+    elif sharding is not None:
+        on_device = _computes_on_device(config, sharding, added)
         placement = Placement(sharding, config.global_batch_size, values if on_device else [])
-    stream = Stream.of(config, stages.rows.num_rows, stages.groups)
-    positions = Positions(stream, placement.rows if placement else None)
-    planned = plan_reads(stages, positions, placement.ways if placement else 1)
+        rows, ways = placement.rows, placement.ways
+        if stages.matrix_shape and not added:
+            placement.check_matrix(stages.matrix_shape)
+    positions = Positions(Stream.of(config, stages.rows.num_rows, stages.groups), rows)
+    planned = plan_reads(stages, positions, ways)
     planning = [
         *stages.identify(),  # Positions become videos, segments or windows.
         *stages.plan(),  # Frame numbers and sparse labels come from the index.
@@ -81,15 +95,15 @@ def load(
             *([] if on_device else values),
         ],
         placement=placement,
-        identify=[*stages.identify(), AddIds(stages.dataset)],
+        identify=[*stages.identify(), AddIds(stages.dataset)] if placement else [],
     )
-    return Pipeline(stages, chain, planned, has_user_transforms=bool(added))
+    return Pipeline(stages, chain, planned, has_user_transforms=bool(added), cores=cores)
 
 
 def _computes_on_device(
-    config: DataConfig, sharding: NamedSharding | None, added: list[UserTransform]
+    config: DataConfig, sharding: NamedSharding, added: list[UserTransform]
 ) -> bool:
     # A transform of the host phase is promised final values, so it keeps that work on the host.
-    if not sharding or config.dequantize_on == "host" or any(t.phase is Phase.HOST for t in added):
+    if config.dequantize_on == "host" or any(t.phase is Phase.HOST for t in added):
         return False
     return config.dequantize_on == "device" or sharding.mesh.devices.flat[0].platform != "cpu"

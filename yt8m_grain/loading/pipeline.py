@@ -9,13 +9,13 @@ import jax
 import numpy as np
 
 from yt8m_grain.dataset.dataset import Dataset
-from yt8m_grain.errors import DataError
+from yt8m_grain.errors import DataError, warn
 from yt8m_grain.loading import state
 from yt8m_grain.loading.chain import Chain, InTeam
 from yt8m_grain.loading.iterator import BatchIterator, Prefetch
 from yt8m_grain.loading.placement import NO_PROCESSES
 from yt8m_grain.loading.stages import Stage, Stages
-from yt8m_grain.runtime import machine, threads
+from yt8m_grain.runtime import threads
 from yt8m_grain.transforms.joins import Join
 from yt8m_grain.transforms.plan import Batch
 
@@ -34,16 +34,20 @@ class Pipeline(grain.IterDataset[Batch]):
 
     Attributes:
         rows_per_epoch: The count of videos, segments or windows in one pass.
+        steps_per_epoch: The batches that those rows fill. A short one counts, unless it is dropped.
         classes: The original class of each column of `labels`.
     """
 
     def __init__(
-        self, stages: Stages, chain: Chain, planned: Dataset, has_user_transforms: bool
+        self, stages: Stages, chain: Chain, planned: Dataset, has_user_transforms: bool, cores: int
     ) -> None:
         super().__init__()
         self._config, self._chain = stages.config, chain
         self._expected_bytes = stages.batch_bytes(chain.positions.count)
-        self.stream, self.fingerprint = chain.positions.stream, state.fingerprint(stages)
+        self.stream, self.states = chain.positions.stream, state.States(stages)
+        self.steps_per_epoch = self.stream.steps_per_epoch
+        self.has_made_a_pass = self._has_warned = False
+        self._cores = self._config.num_workers or cores
         self.rows_per_epoch, self.features = self.stream.rows_per_epoch, stages.features
         self.classes = (
             np.array(stages.classes) if stages.classes else np.arange(self._config.num_classes)
@@ -57,6 +61,17 @@ class Pipeline(grain.IterDataset[Batch]):
 
     def __iter__(self) -> BatchIterator:
         return BatchIterator(self)
+
+    def warn_of_repeat(self) -> None:
+        """Warns once that a second pass over a finite, shuffled stream has the same order."""
+        if self._config.is_shuffled and not self._has_warned:
+            self._has_warned = True
+            warn(
+                "This loop over the batches repeats the order of the one before it, since every "
+                "iter() starts at row 0. For a new order in each epoch, set num_epochs and loop "
+                "once, or set is_training=True, keep one iterator, and take steps_per_epoch "
+                "batches from it for each epoch."
+            )
 
     def must_wait(self) -> bool:
         """Whether some of this host's rows still have to come by request."""
@@ -73,16 +88,16 @@ class Pipeline(grain.IterDataset[Batch]):
         joins = [stage for stage in self._chain.stages if isinstance(stage, Join)]
         return {
             **{name: getattr(config, name) for name in fields},
-            **self.fingerprint,
+            **self.states.fingerprint,
             "feature_names": config.feature_names,
             "classes": self.classes.tolist() if config.classes else None,
+            "label_field": config.label_field,
             **{f"the join {join.key!r}": join.content_hash() for join in joins},
         }
 
     def prefetching(self, position: int, may_bundle: bool) -> Prefetch:
         """Grain's iterator over the batches from `position` on, and what makes them."""
-        cores = self._config.num_workers or machine.usable_cores()
-        count, bundled = min(cores, _MAX_THREADS), 1
+        count, bundled = min(self._cores, _MAX_THREADS), 1
         depth = count + _READY
         if self.must_wait():  # These threads mostly wait, so that later steps' requests are sent.
             rows = self._chain.positions.count
@@ -96,7 +111,7 @@ class Pipeline(grain.IterDataset[Batch]):
         else:
             depth = min(depth, self._config.prefetch_bytes // self._bytes())
         bundles = self._chain.over(self.stream.steps(position), bundled)
-        maker = InTeam(bundles, threads.Team(cores), depth)
+        maker = InTeam(bundles, threads.Team(self._cores), depth)
         options = grain.ReadOptions(min(count, depth), depth)
         return Prefetch(iter(maker.to_iter_dataset(options)), maker, bundled)
 
@@ -149,7 +164,8 @@ def pipeline_of(batches: Any) -> Pipeline:
     """The result of `load` that a Grain dataset maps."""
     source = batches
     while not isinstance(source, Pipeline):
-        if len(parents := getattr(source, "parents", [])) != 1:
+        parents = getattr(source, "parents", [])
+        if len(parents) != 1:
             raise DataError(
                 f"{batches!r:.100} is not from `load`. Pass its result, or a `.map` of it."
             )

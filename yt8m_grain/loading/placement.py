@@ -68,6 +68,7 @@ class Placement(Transform):
         # The jitted stages run in the devices' own memory, whatever memory the batch ends up in.
         self._targets = [SingleDeviceSharding(device) for device in starts]
         self._fitted = functools.cache(functools.partial(_fitted, sharding))
+        self._has_checked_matrix = False
         self.staged_bytes = 0  # What the jitted stages were last given.
         # One program per device, not one for the mesh: prefetching threads launch programs in any
         # order, and hosts must launch those that span them in the same order.
@@ -96,7 +97,23 @@ class Placement(Transform):
                 shares = jax.device_put(shares, self._targets)
                 self.staged_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(shares))
                 placed = jax.tree.map(self._assemble, *map(self._compute, shares))
+        if "video_matrix" in placed:
+            self.check_matrix(np.shape(placed["video_matrix"]))
         return placed | {key: value for key, value in batch.items() if key not in arrays}
+
+    def check_matrix(self, shape: tuple[int, ...]) -> None:
+        """Warns once if `video_matrix` is not split as asked, since an axis does not divide."""
+        if self._has_checked_matrix:
+            return
+        self._has_checked_matrix = True
+        for axes, size in zip(self._sharding.spec, shape):
+            ways = _ways(self._sharding.mesh, axes)
+            if size % ways:
+                warn(
+                    f"video_matrix has the shape {shape}, and {size} does not divide over the "
+                    f"{ways} devices of the mesh axis {axes!r}. So each of them holds all of that "
+                    f"dimension. Make it a multiple of {ways}, or leave the axis out."
+                )
 
     def _check(self, key: str, array: np.ndarray) -> None:
         if array.shape[:1] != self.rows.shape:
@@ -150,7 +167,8 @@ def _check_narrowing(key: str, array: np.ndarray) -> None:
     narrow, extremes = jax.dtypes.canonicalize_dtype(array.dtype), (array.min(), array.max())
     remedy = 'Subtract an offset or rescale it, or call jax.config.update("jax_enable_x64", True).'
     if array.dtype.kind != "f":
-        if beyond := [x for x in extremes if not np.iinfo(narrow).min <= x <= np.iinfo(narrow).max]:
+        beyond = [x for x in extremes if not np.iinfo(narrow).min <= x <= np.iinfo(narrow).max]
+        if beyond:
             raise DataError(
                 f"batch{key} has the {array.dtype} value {beyond[0]}, which does not fit in the "
                 f"{narrow} that JAX would make of it. {remedy}"

@@ -16,9 +16,7 @@ from yt8m_grain.errors import DataError, warn
 from yt8m_grain.format.index import Table
 from yt8m_grain.format.shard_writer import SEGMENT_FRAMES
 from yt8m_grain.runtime import machine
-from yt8m_grain.selection import choice, extras, id_lists, lengths, weighing
-from yt8m_grain.tables import npy
-from yt8m_grain.transforms.joins import Join
+from yt8m_grain.selection import choice, extras, joining, lengths, weighing
 from yt8m_grain.transforms.plan import DEFAULT_RANGE, PLAN, STANDARD_KEYS, range_key
 from yt8m_grain.transforms.values import CastIntegers
 
@@ -49,7 +47,8 @@ class Stages:
         self.rows = self._rows()
         self._check_groups(self.rows.num_rows)
         self._check_labels()
-        self.weights = weighing.weigh(config, self.rows, self.classes)
+        self.video_weights = joining.video_weights(config, dataset, self.videos)
+        self.weights = weighing.weigh(config, self.rows, self.classes, self.video_weights)
 
     @property
     def names(self) -> list[str]:
@@ -112,7 +111,8 @@ class Stages:
             choice.check_labels(self.dataset, labels, config.num_classes)
 
     def _check_groups(self, num_rows: int) -> None:
-        if not (groups := self.groups):
+        groups = self.groups
+        if not groups:
             return
         if self.config.global_batch_size % groups or groups > num_rows:
             raise DataError(
@@ -152,10 +152,8 @@ class Stages:
 
     def joins(self) -> Iterator[Stage]:
         """The user's own arrays."""
-        dataset, videos = self.dataset, self.videos
-        for key, (ids, values) in (self.config.joins or {}).items():
-            rows = npy.Rows(values)
-            yield Join(dataset, key, id_lists.for_rows(str(ids), dataset, rows.shape), rows, videos)
+        for key, given in (self.config.joins or {}).items():
+            yield joining.join(key, given, self.rows, self.classes)
 
     def read(self, planned: Dataset) -> Iterator[Stage]:
         """The stages that must run on the host. `planned` has this host's readers."""
@@ -222,6 +220,13 @@ class Stages:
         widened = config.segment_size + 2 * config.context_frames
         padded = -(-(widened if config.is_cut else self.max_frames) // config.frame_stride)
         return (config.num_sample_frames or padded) if self._has_frames else 1
+
+    @property
+    def matrix_shape(self) -> tuple[int, int, int] | None:
+        """The shape of `video_matrix`, if there is one."""
+        width = sum(feature.width for feature in self._numeric)
+        has_matrix = self.config.concat_features and width
+        return (self.config.global_batch_size, self.length, width) if has_matrix else None
 
     @property
     def _num_columns(self) -> int:

@@ -33,6 +33,11 @@ class Stream:
             )
         return cls(rows_per_epoch, length, config.global_batch_size, config.drop_remainder, groups)
 
+    @property
+    def steps_per_epoch(self) -> int:
+        whole, rest = divmod(self.rows_per_epoch, self.batch_size)
+        return max(1, whole + bool(rest and not self.drop_remainder))
+
     def steps(self, position: int) -> range:
         """The first position of every batch from `position` on."""
         stop = self.length - (self.batch_size - 1 if self.drop_remainder else 0)

@@ -12,8 +12,13 @@ _CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, shared_cores())
+
+
+def shared_cores() -> int:
+    """The cores of this machine or container, whichever of them this process may run on."""
     quotas = [*_limits("cpu.max"), *_limits("cpu.cfs_quota_us", "cpu.cfs_period_us")]
-    return min([cores or 1, *(math.ceil(quota / period) for quota, period in quotas)])
+    return min([os.cpu_count() or 1, *(math.ceil(quota / period) for quota, period in quotas)])
 
 
 def usable_memory() -> int:

@@ -41,8 +41,13 @@ def _is_file(item: str | os.PathLike[str], example: str) -> bool:
     return is_path or isinstance(item, os.PathLike) or delimited.is_file_name(text)
 
 
-def for_rows(path: str, dataset: Dataset, shape: tuple[int, ...]) -> Sequence[bytes] | np.ndarray:
+def for_rows(
+    given: str | np.ndarray, dataset: Dataset, shape: tuple[int, ...]
+) -> Sequence[bytes] | np.ndarray:
     """The ids that name the rows of an array of this shape."""
-    ids, headings = id_files.read(path, known_ids(dataset))
+    known = known_ids(dataset)
+    if isinstance(given, np.ndarray):
+        return id_files.from_array(given, known).ids
+    ids, headings = id_files.read(given, known)
     # An id that is not in the dataset can look like a heading.
     return [*headings, *ids] if headings and shape[:1] == (len(headings) + len(ids),) else ids

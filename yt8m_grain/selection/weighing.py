@@ -15,11 +15,8 @@ from jaxtyping import Float64
 from yt8m_grain.config.data_config import DataConfig
 from yt8m_grain.errors import DataError
 from yt8m_grain.format.index import CHUNK, Numbers, ranges
-from yt8m_grain.selection import id_lists
-from yt8m_grain.tables import npy
-from yt8m_grain.tables.id_files import hash_ids
+from yt8m_grain.selection.joining import VideoWeights, check_weights
 from yt8m_grain.transforms import ExplodeSegments, WholeVideos
-from yt8m_grain.transforms.joins import match
 from yt8m_grain.transforms.slots import WeighRows
 
 # The integer weights of all rows add up to about this.
@@ -61,13 +58,17 @@ class _Spans:
             )
 
 
-def weigh(config: DataConfig, rows: WholeVideos, classes: Sequence[int] | None) -> WeighRows | None:
+def weigh(
+    config: DataConfig,
+    rows: WholeVideos,
+    classes: Sequence[int] | None,
+    by_video: VideoWeights | None,
+) -> WeighRows | None:
     """The stage that applies the config's weights, or None if it has none or does not shuffle."""
-    options = config.class_balance, config.video_weights, config.input_weights
+    options = config.class_balance, by_video, config.input_weights
     if not config.is_shuffled or options == (None, None, None):
         return None
     shares, spans = _shares(config, rows), _Spans(rows, config.segment_labels)
-    by_video = _video_weights(config, rows) if config.video_weights else None
     # One array holds the weights as floats, and then their running totals as integers.
     totals = np.zeros(spans.count + 1, np.int64)
     weights = totals[1:].view(np.float64)
@@ -79,7 +80,7 @@ def weigh(config: DataConfig, rows: WholeVideos, classes: Sequence[int] | None) 
     sums = np.zeros(len(shares))
     for part in spans:
         if by_video:
-            weights[part.spans] *= by_video[0][by_video[1][part.videos]] / by_video[2]
+            weights[part.spans] *= by_video.relative(part.videos)
         datasets = ends.searchsorted(part.videos, side="right")
         sums += np.bincount(datasets, weights[part.spans] * part.rows, len(sums))
     for number in np.flatnonzero((sums == 0) & (shares > 0)):
@@ -90,56 +91,25 @@ def weigh(config: DataConfig, rows: WholeVideos, classes: Sequence[int] | None) 
         )
     scales = shares * _TOTAL / np.where(sums > 0, sums, 1)
     for part in spans:
-        rounded = np.rint(
-            weights[part.spans] * scales[ends.searchsorted(part.videos, side="right")]
-        )
-        totals[1:][part.spans] = (
-            totals[part.spans.start] + (rounded.astype(np.int64) * part.rows).cumsum()
-        )
+        datasets = ends.searchsorted(part.videos, side="right")
+        rounded = np.rint(weights[part.spans] * scales[datasets]).astype(np.int64)
+        carried = totals[part.spans.start]
+        totals[1:][part.spans] = carried + (rounded * part.rows).cumsum()
     return WeighRows(totals, spans.edges, config.seed)
-
-
-def _check(name: str, weights: np.ndarray) -> None:
-    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
-        bad = weights[~(np.isfinite(weights) & (weights >= 0))]
-        found = f"has the weight {bad[0]}" if len(bad) else "is all zero"
-        raise DataError(f"{name} {found}. Give finite numbers from 0, with at least one above 0.")
 
 
 def _shares(config: DataConfig, rows: WholeVideos) -> np.ndarray:
     if config.input_weights is None:
         return np.ones(1)
-    if len(config.input_weights) != len(folders := rows.dataset.folders):
+    folders = rows.dataset.folders
+    if len(config.input_weights) != len(folders):
         raise DataError(
             f"input_weights is {list(config.input_weights)}, but input_path has {len(folders)} "
             "datasets. Give one weight for each."
         )
-    _check("input_weights", shares := np.array(config.input_weights))
+    shares = np.array(config.input_weights)
+    check_weights("input_weights", shares)
     return shares / shares.max() / math.fsum(shares / shares.max())
-
-
-def _video_weights(
-    config: DataConfig, rows: WholeVideos
-) -> tuple[np.ndarray, np.ndarray, np.float64]:
-    """The values, each video's place among them, and the largest."""
-    assert config.video_weights
-    values = npy.read(config.video_weights[1])
-    hashes = hash_ids(id_lists.for_rows(str(config.video_weights[0]), rows.dataset, values.shape))
-    if (
-        values.shape not in ((len(hashes),), (len(hashes), 1))
-        or values.dtype.kind not in "biuf"
-        or not len(hashes)
-    ):
-        raise DataError(
-            f"video_weights has {len(hashes)} ids and values of {values.dtype}"
-            f"{list(values.shape)}. Give one number for each id."
-        )
-    _check("video_weights", values := values.ravel())
-    return (
-        values,
-        match(rows.dataset, hashes, rows.videos, "video_weights"),
-        np.float64(values.max()),
-    )
 
 
 def _balance(
@@ -149,7 +119,8 @@ def _balance(
     classes: Sequence[int] | None,
     weights: Weights,
 ) -> None:
-    if not 0 < (power := config.class_balance or 0) <= 1:
+    power = config.class_balance or 0
+    if not 0 < power <= 1:
         raise DataError(f"class_balance is {config.class_balance}. Give a power in (0, 1].")
     dataset, is_rated = rows.dataset, config.segment_labels
     lists = dataset.index.ratings if is_rated else dataset.label_lists(config.label_field)
@@ -180,9 +151,8 @@ def _balance(
         )
     distinct, which = np.unique(counts, return_inverse=True)
     context, exponent = decimal.Context(prec=20), decimal.Decimal(repr(-power))
-    by_class = np.array([float(context.power(int(n), exponent)) if n else 0 for n in distinct])[
-        which
-    ]
+    powers = [float(context.power(int(count), exponent)) if count else 0 for count in distinct]
+    by_class = np.array(powers)[which]
     for part in spans:
         owners, labels = pairs(part)
         weights[part.spans] = np.bincount(owners, by_class[labels], len(part.videos))

@@ -28,21 +28,31 @@ def read(path: files.PathLike) -> np.ndarray:
 class Rows:
     """The rows of an array. A large local file is read in place, and others are held in memory."""
 
-    def __init__(self, path: files.PathLike) -> None:
-        self._path, self._array = files.normalize(path), None
-        if not os.path.isfile(self._path) or os.path.getsize(self._path) <= _IN_MEMORY_BYTES:
-            self._array = layout = read(path)
+    def __init__(self, given: files.PathLike | np.ndarray) -> None:
+        self._array: np.ndarray | None = None
+        if isinstance(given, np.ndarray):
+            # A copy, so that later changes to a user's small array do not reach the batches.
+            self._array = layout = np.array(given) if given.nbytes <= _IN_MEMORY_BYTES else given
         else:
-            self._descriptor = os.open(self._path, os.O_RDONLY)
-            weakref.finalize(self, os.close, self._descriptor)
-            self._stamp = self._current_stamp()
-            try:
-                layout = np.lib.format.open_memmap(self._path, mode="r")  # For its header alone.
-            except ValueError as error:
-                raise DataError(f"{path} cannot be read: {error}. {_REMEDY}") from None
-            self._offset = layout.offset
-            self._array = None if layout.flags.c_contiguous else read(path)
+            layout = self._open(files.normalize(given))
         self.shape, self.dtype = layout.shape, layout.dtype
+
+    def _open(self, path: str) -> np.ndarray:
+        """Returns an array with the file's shape and type."""
+        if not os.path.isfile(path) or os.path.getsize(path) <= _IN_MEMORY_BYTES:
+            self._array = read(path)
+            return self._array
+        self._path, self._descriptor = path, os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+        self._stamp = self._current_stamp()
+        try:
+            layout = np.lib.format.open_memmap(path, mode="r")  # For its header alone.
+        except ValueError as error:
+            raise DataError(f"{path} cannot be read: {error}. {_REMEDY}") from None
+        self._offset = layout.offset
+        if not layout.flags.c_contiguous:
+            self._array = read(path)
+        return layout
 
     def _current_stamp(self) -> tuple[int, int]:
         status = os.fstat(self._descriptor)

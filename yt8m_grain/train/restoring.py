@@ -3,26 +3,53 @@
 from typing import Any
 
 import jax
+from flax import nnx
 
 from yt8m_grain import DataError
 from yt8m_grain.errors import warn
-from yt8m_grain.train import inputs
+from yt8m_grain.stores import files
+from yt8m_grain.train import choosing, inputs
 from yt8m_grain.train.log import say
+from yt8m_grain.train.network import Network, Weights
 from yt8m_grain.train.run_dir import RunDir
-from yt8m_grain.train.task import Task, Weights
+from yt8m_grain.train.step import averaged, new_average
+from yt8m_grain.train.task import Task
+
+
+def load_model(
+    run_dir: files.PathLike,
+    step: int | str | None = None,
+    model: str | choosing.Builder | None = None,
+) -> nnx.Module:
+    """Gives a run's model, ready to evaluate. If the run has averaged weights, it has those.
+
+    Args:
+        run_dir: The run's folder, which may be read-only.
+        step: The checkpoint's step, or "best". The default is the latest.
+        model: The run's model, as in `train`, if it is your own.
+
+    Returns:
+        The NNX module, with dropout and batch statistics in evaluation mode.
+    """
+    with RunDir(run_dir, step=step) as run:
+        chosen = choosing.choose(model, run.description["model"])
+        network = Network(chosen, run.description["width"], run.description["num_classes"])
+        _check_shape(run, network, network.num_classes)
+        return network.module(_evaluated(run, network, network.num_classes), is_training=False)
 
 
 def describe(task: Task) -> dict[str, Any]:
-    return _shape(task.model.name, task.width, task.config.num_classes) | {"inputs": task.inputs}
+    network = task.network
+    return _shape(network.model.name, network.width, network.num_classes) | {"inputs": task.inputs}
 
 
 def _shape(model: str, width: int, num_classes: int) -> dict[str, Any]:
     return {"model": model, "width": width, "num_classes": num_classes}
 
 
-def _check_shape(run: RunDir, task: Task, num_classes: int) -> None:
+def _check_shape(run: RunDir, network: Network, num_classes: int) -> None:
     held = _shape(*(run.description[key] for key in ("model", "width", "num_classes")))
-    needed = _shape(task.model.name, task.width, num_classes)
+    needed = _shape(network.model.name, network.width, num_classes)
     # A class's module is `__main__` in its own script, so only the class's name is compared.
     names = {shape["model"].rpartition(":")[2] for shape in (held, needed)}
     if len(names) > 1 or held | {"model": ""} != needed | {"model": ""}:
@@ -36,21 +63,33 @@ def _input_differences(run: RunDir, task: Task) -> str:
     return "; ".join(inputs.differences(run.description.get("inputs", task.inputs), task.inputs))
 
 
-def restore(run: RunDir, task: Task) -> Weights:
-    _check_shape(run, task, task.config.num_classes)
-    if found := _input_differences(run, task):
+def _evaluated(run: RunDir, network: Network, num_classes: int) -> Weights:
+    """The weights that evaluation uses."""
+    weights = run.restore_arrays("weights", network.weight_shapes(num_classes))
+    if not run.has("average"):
+        return weights
+    return averaged(weights, run.restore_arrays("average", new_average(weights)))
+
+
+def restore(run: RunDir, task: Task, to_train: bool = False) -> Weights:
+    network = task.network
+    _check_shape(run, network, network.num_classes)
+    found = _input_differences(run, task)
+    if found:
         raise DataError(f"{run.path} was trained on other inputs: {found}. Restore those settings.")
-    return run.restore_arrays("weights", task.weight_shapes(task.config.num_classes))
+    if to_train:
+        return run.restore_arrays("weights", network.weight_shapes(network.num_classes))
+    return _evaluated(run, network, network.num_classes)
 
 
 def adapt(source: RunDir, task: Task) -> Weights:
     """The source's weights wherever their shapes fit, and new ones elsewhere."""
-    _check_shape(source, task, classes := source.description["num_classes"])
-    if found := _input_differences(source, task):
+    classes = source.description["num_classes"]
+    _check_shape(source, task.network, classes)
+    found = _input_differences(source, task)
+    if found:
         warn(f"{source.path} was trained on other inputs, so its weights may not help: {found}.")
-    old = dict(
-        jax.tree.flatten_with_path(source.restore_arrays("weights", task.weight_shapes(classes)))[0]
-    )
+    old = dict(jax.tree.leaves_with_path(_evaluated(source, task.network, classes)))
     anew = []
 
     def take(path: Any, new: jax.Array) -> jax.Array:
@@ -59,7 +98,7 @@ def adapt(source: RunDir, task: Task) -> Weights:
         anew.append(jax.tree_util.keystr(path, simple=True, separator=".").removesuffix(".value"))
         return new
 
-    weights = jax.tree.map_with_path(take, task.new_weights())
+    weights = jax.tree.map_with_path(take, task.network.new_weights())
     if anew:
         say(f"{source.path} has {classes} classes, so these weights start anew: {', '.join(anew)}")
     return weights

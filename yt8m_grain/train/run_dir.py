@@ -3,9 +3,7 @@
 import contextlib
 import functools
 import glob
-import logging
 import os
-import sys
 import tempfile
 from collections.abc import Iterator
 from typing import Any
@@ -19,21 +17,27 @@ from yt8m_grain import DataError
 from yt8m_grain.errors import explained, system_error
 from yt8m_grain.loading import hosts
 from yt8m_grain.stores import files
+from yt8m_grain.train.best import Best
 
-VERSION = 2
+VERSION = 3
 
 
 class RunDir(contextlib.AbstractContextManager["RunDir"]):
-    """A checkpoint holds the items `description`, `weights`, `optimizer` and `data`."""
+    """A checkpoint holds the items `description`, `weights`, `optimizer`, `average` and `data`.
 
-    def __init__(self, path: files.PathLike, to_train: bool = False) -> None:
+    Attributes:
+        step: The checkpoint that is read: the chosen one, or the latest. None for a new run.
+    """
+
+    def __init__(
+        self, path: files.PathLike, to_train: bool = False, step: int | str | None = None
+    ) -> None:
         self.path = files.normalize(path)
         files.check_holds_runs(self.path)
         with contextlib.ExitStack() as stack:
             if to_train:
                 self._lock(stack)
             options = ocp.CheckpointManagerOptions(
-                max_to_keep=3 if to_train else None,
                 create=to_train,
                 read_only=not to_train,
                 save_interval_steps=int(to_train),
@@ -51,7 +55,38 @@ class RunDir(contextlib.AbstractContextManager["RunDir"]):
                 raise DataError(
                     f"{self.path} has no checkpoint. Give the --run-dir of a training run."
                 )
+            if step is not None:
+                self.step = self._chosen(step)
             self._stack = stack.pop_all()
+
+    def _chosen(self, step: int | str) -> int:
+        steps = sorted(self._manager.all_steps())
+        if str(step).lower() == "best":
+            if self.best is None:
+                raise DataError(
+                    f"{self.path} has no best step. Train with --keep-best and rows to evaluate "
+                    f"on, or choose one of the steps {steps}."
+                )
+            return self.best.step
+        if not str(step).isdecimal() or int(step) not in steps:
+            raise DataError(f"{self.path} has no step {step!r}. Give one of {steps}, or best.")
+        return int(step)
+
+    @functools.cached_property
+    def best(self) -> Best | None:
+        """The best evaluated step, if its checkpoint is there."""
+        best = Best.load(self.path)
+        return best if best and best.step in self._manager.all_steps() else None
+
+    def prune(self, keep: int) -> None:
+        """Deletes all checkpoints but the latest `keep` and the best."""
+        for step in sorted(self._manager.all_steps())[:-keep]:
+            if not (self.best and self.best.step == step):
+                with self._explaining(f"cannot delete step {step}"):
+                    self._manager.delete(step)
+
+    def has(self, item: str) -> bool:
+        return item in self.description.get("checks", {})
 
     def __exit__(self, *exception: object) -> None:
         self._stack.close()
@@ -68,7 +103,8 @@ class RunDir(contextlib.AbstractContextManager["RunDir"]):
             )
         except OSError as error:
             problem = f"{self.path} cannot be written: {explained(error)}"
-        if problem := hosts.gather(problem)[0]:
+        problem = hosts.gather(problem)[0]
+        if problem:
             raise DataError(problem)
 
     def _alias(self, stack: contextlib.ExitStack) -> str:
@@ -77,15 +113,13 @@ class RunDir(contextlib.AbstractContextManager["RunDir"]):
             return self.path
         if files.is_remote(self.path):
             raise DataError(f"{self.path} has *, ? or [ in it, which Orbax misreads. Rename it.")
-        os.symlink(self.path, link := f"{stack.enter_context(tempfile.TemporaryDirectory())}/run")
+        link = f"{stack.enter_context(tempfile.TemporaryDirectory())}/run"
+        os.symlink(self.path, link)
         return link
 
     @contextlib.contextmanager
     def _explaining(self, failure: str, remedy: str | None = None) -> Iterator[None]:
-        """Makes one message of an error that Orbax would log at length and raise in any type."""
-        level = logging.root.manager.disable
-        logging.disable()
-        _silence_aftermath()
+        """Makes one message of an error that Orbax may raise in any type."""
         try:
             yield
         except DataError:
@@ -95,11 +129,9 @@ class RunDir(contextlib.AbstractContextManager["RunDir"]):
             is_of_system = not remedy or (cause.errno and not isinstance(cause, FileNotFoundError))
             text = explained(cause) if is_of_system else f"{str(cause)[:150]}. {remedy}"
             raise DataError(f"{self.path} {failure}: {text}") from None
-        finally:
-            logging.disable(level)
 
     def _reading(self) -> contextlib.AbstractContextManager[None]:
-        earlier = [step for step in self._manager.all_steps() if step != self.step]
+        earlier = [step for step in self._manager.all_steps() if step < self.step]
         remedy = "It is the only one, so copy it again from a good copy, or train anew."
         if earlier:
             remedy = (
@@ -115,16 +147,17 @@ class RunDir(contextlib.AbstractContextManager["RunDir"]):
             return {}
         found = self.restore_json("description")
         with self._reading():
-            if (version := found.get("version", 1)) > VERSION:
+            version = found.get("version", 1)
+            if version > VERSION:
                 raise DataError(
                     f"{self.path} has format version {version}, not {VERSION}. Upgrade yt8m-grain."
                 )
             return found | {key: found[key] for key in ("model", "width", "num_classes")}
 
     def save(
-        self, step: int, description: dict[str, Any], weights: Any, optimizer: Any, data: Any
+        self, step: int, description: dict[str, Any], arrays: dict[str, Any], data: Any
     ) -> None:
-        arrays = {"weights": weights, "optimizer": optimizer}
+        """`arrays` has a tree for each item."""
         checks = {item: [_layout(tree), int(_checksum(tree))] for item, tree in arrays.items()}
         items = ocp.args.Composite(
             description=ocp.args.JsonSave({"version": VERSION, **description, "checks": checks}),
@@ -148,33 +181,20 @@ class RunDir(contextlib.AbstractContextManager["RunDir"]):
         """Restores into the shardings of `like`, on whatever hosts there are now."""
         layout, checksum = self.description.get("checks", {}).get(item, (None, None))
         if layout not in (None, _layout(like)):
-            what = "model" if item == "weights" else "optimizer, with or without a schedule"
+            what = "optimizer, with or without a schedule" if item == "optimizer" else "model"
             raise DataError(
                 f"The arrays of the {item} in {self.path} have other names or shapes than these. "
                 f"Use the run's own {what}, or start a new run, perhaps with --init-from."
             )
         with self._reading():
-            tree = (
-                self._restore(item, ocp.args.StandardRestore(like))
-                if jax.tree.leaves(like)
-                else like
-            )
+            is_empty = not jax.tree.leaves(like)
+            tree = like if is_empty else self._restore(item, ocp.args.StandardRestore(like))
             if checksum not in (None, int(_checksum(tree))):
                 raise ValueError(f"the checksum of its {item} is wrong")
             return tree
 
     def _restore(self, item: str, how: Any) -> Any:
         return self._manager.restore(self.step, args=ocp.args.Composite(**{item: how}))[item]
-
-
-@functools.cache
-def _silence_aftermath() -> None:
-    """After one failure, each of Orbax's other writes prints a traceback, even much later."""
-    logging.getLogger("absl").addFilter(
-        lambda record: "_SignalingThread" not in record.getMessage()
-    )
-    hook, closed = sys.unraisablehook, "Event loop is closed"
-    sys.unraisablehook = lambda error: None if str(error.exc_value) == closed else hook(error)
 
 
 def _layout(tree: Any) -> str:
@@ -191,7 +211,6 @@ def _checksum(tree: Any) -> jax.Array:
     total = jnp.uint32(0)
     for leaf in jax.tree.leaves(tree):
         if jnp.issubdtype(leaf.dtype, jnp.floating):
-            total += jax.lax.bitcast_convert_type(leaf.astype(jnp.float32), jnp.uint32).sum(
-                dtype=jnp.uint32
-            )
+            bits = jax.lax.bitcast_convert_type(leaf.astype(jnp.float32), jnp.uint32)
+            total += bits.sum(dtype=jnp.uint32)
     return total

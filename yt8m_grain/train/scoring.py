@@ -14,8 +14,9 @@ from yt8m_grain.selection.choice import open_dataset
 from yt8m_grain.stores import files
 from yt8m_grain.train import choosing, restoring, signals
 from yt8m_grain.train.log import Events
+from yt8m_grain.train.network import Weights
 from yt8m_grain.train.run_dir import RunDir
-from yt8m_grain.train.task import Task, Weights, on_devices
+from yt8m_grain.train.task import Task, hardened, on_devices
 from yt8m_grain.transforms.plan import Batch
 from yt8m_grain.transforms.user import GrainTransform
 
@@ -26,6 +27,10 @@ _TAGS = {
     "map": "MAP",
     "gap": "GAP",
 }
+_NEED_FEATURES = (
+    *("feature_sizes", "feature_sources", "feature_dtypes", "feature_from_bytes"),
+    *("joins", "extra_inputs", "min_frames"),
+)
 _STEP_TAGS = {"hit_at_one": "Hit@1", "perr": "Perr", "loss": "Loss", "rate": "Example_Second"}
 
 
@@ -44,17 +49,7 @@ def evaluation_task(
         config.window_stride and dataset.num_segments and config.align_frames == "cut"
     )
     task = Task.for_one_pass(config, model, transforms, input_path=dataset, segment_labels=rated)
-    unread: Any = dict.fromkeys(
-        (
-            "feature_sizes",
-            "feature_sources",
-            "feature_dtypes",
-            "feature_from_bytes",
-            "joins",
-            "extra_inputs",
-            "min_frames",
-        )
-    )
+    unread: Any = dict.fromkeys(_NEED_FEATURES)
     labels_only = dataclasses.replace(
         task.config,
         feature_names=[],
@@ -73,16 +68,17 @@ def evaluation_task(
 
 def _predictions(
     task: Task, weights: Weights, stop: signals.Stop
-) -> Iterator[tuple[Batch, jax.Array, float]]:
-    """Each batch, its predictions and its summed loss, until the hosts agree to stop."""
-    for batch in task.batches:
-        predictions, loss, votes = task.eval_step(
-            weights, on_devices(batch), stop.votes(task.sharding)
-        )
-        if number := int(votes):
-            stop.agreed = number
+) -> Iterator[tuple[Batch, jax.Array, float, int]]:
+    """Each batch, its predictions, its summed loss and that sum's rows, until the hosts stop."""
+    batches = iter(task.batches)
+    for _ in task.batches.stream.steps(0):
+        batch = stop.next_batch(task, batches)
+        outcome = task.eval_step(weights, on_devices(batch), stop.votes(task.sharding))
+        predictions, loss, counted, vote = outcome
+        stop.agreed = int(vote)
+        if stop.agreed:
             return
-        yield batch, predictions, float(loss)
+        yield batch, predictions, float(loss), int(counted)
 
 
 def score(
@@ -95,51 +91,47 @@ def score(
     class_metrics: bool = False,
 ) -> dict[str, Any]:
     """The loss and the metrics, or nothing if the hosts agreed to stop. Every host calls this."""
-    segments, rows, classes = (
-        task.config.segment_labels,
-        task.batches.rows_per_epoch,
-        task.batches.classes,
-    )
-    if segments and class_metrics:
+    has_ratings, classes = task.config.segment_labels, task.batches.classes
+    rows = task.batches.rows_per_epoch
+    if has_ratings and class_metrics:
         raise yt.DataError(
             "Class metrics need every class's label, which ratings lack. Leave them out."
         )
-    metrics = (
-        yt.metrics.SegmentMetrics(len(classes))
-        if segments
-        else yt.metrics.VideoMetrics(len(classes), top_k)
-    )
+    metrics: Any = yt.metrics.VideoMetrics(len(classes), top_k)
+    if has_ratings:
+        metrics = yt.metrics.SegmentMetrics(len(classes))
     uncut = yt.metrics.ClassMetrics(len(classes), rows=rows) if class_metrics else None
-    total, started = 0.0, time.perf_counter()
-    for batch, predictions, loss in _predictions(task, weights, stop):
-        known = [batch["labels"], *([batch["label_weights"]] if segments else [])]
+    total, counted, started = 0.0, 0, time.perf_counter()
+    for batch, predictions, loss, count in _predictions(task, weights, stop):
+        known = (
+            [batch["labels"], batch["label_weights"]]
+            if has_ratings
+            else [hardened(batch["labels"])]
+        )
         for each in filter(None, (metrics, uncut)):
             each.update(predictions, *known)
-        total += loss
+        total, counted = total + loss, counted + count
     if stop.agreed:
         return {}
     scores = {name: value for name, value in metrics.compute().items() if name != "per_class_ap"}
-    scores |= {"loss": total / rows, "rows": rows, "step": step}
-    scores |= {"top_n": 100_000} if segments else {"top_k": top_k}
+    scores |= {"loss": total / max(counted, 1), "rows": rows, "step": step}
+    scores |= {"top_n": 100_000} if has_ratings else {"top_k": top_k}
     scalars = step_tags("Eval", scores | {"rate": rows / (time.perf_counter() - started)})
-    events.add(
-        step, scalars | {f"Epoch/Eval_{tag}": scores[k] for k, tag in _TAGS.items() if k in scores}
-    )
-    if uncut:
-        found, names = (
-            uncut.compute(),
-            class_lists.vocabulary_of(task.config, task.batches.dataset).names,
-        )
-        columns = zip(
-            classes.tolist(),
-            *(found[f"per_class_{k}"].tolist() for k in ("positives", "ap", "auc")),
-        )
-        scores |= {"uncut_map": found["map"], "auc": found["auc"], "d_prime": found["d_prime"]}
-        scores["per_class"] = [
-            {"class": label, "name": names.get(label, ""), "positives": count, "ap": ap, "auc": auc}
-            for label, count, ap, auc in columns
-        ]
-    return scores
+    scalars |= {f"Epoch/Eval_{tag}": scores[name] for name, tag in _TAGS.items() if name in scores}
+    events.add(step, scalars)
+    return scores | (_by_class(task, uncut.compute()) if uncut else {})
+
+
+def _by_class(task: Task, found: dict[str, Any]) -> dict[str, Any]:
+    """What `class_metrics` adds to the scores."""
+    names = class_lists.vocabulary_of(task.config, task.batches.dataset).names
+    columns = [found[f"per_class_{name}"].tolist() for name in ("positives", "ap", "auc")]
+    table = [
+        {"class": label, "name": names.get(label, ""), "positives": count, "ap": ap, "auc": auc}
+        for label, count, ap, auc in zip(task.batches.classes.tolist(), *columns)
+    ]
+    means = {"uncut_map": found["map"], "auc": found["auc"], "d_prime": found["d_prime"]}
+    return means | {"per_class": table}
 
 
 def evaluate(
@@ -150,8 +142,9 @@ def evaluate(
     transforms: Iterable[GrainTransform] = (),
     top_k: int = 20,
     class_metrics: bool = False,
+    step: int | str | None = None,
 ) -> dict[str, Any]:
-    """Scores the run's latest checkpoint on one pass over the rows of `config`.
+    """Scores one of the run's checkpoints on one pass over the rows of `config`.
 
     Args:
         config: The rows. Its features must be those that the run was trained on.
@@ -160,13 +153,14 @@ def evaluate(
         transforms: As in `load`.
         top_k: The classes of each row that `gap` and `map` count.
         class_metrics: Whether to add what `metrics.ClassMetrics` gives.
+        step: The checkpoint's step, or "best". The default is the latest.
 
     Returns:
         `gap`, `hit_at_one`, `perr`, `map` (cut at `top_k` classes per row), `loss`, `rows` and
         `step`. For segments, `map` is MAP@100000. `class_metrics` adds `uncut_map`, `auc`,
         `d_prime`, and `per_class`, a list with a dict for each class.
     """
-    with signals.stopping() as stop, RunDir(run_dir) as run, Events(run.path) as events:
+    with signals.stopping() as stop, RunDir(run_dir, step=step) as run, Events(run.path) as events:
         task = evaluation_task(config, choosing.choose(model, run.description["model"]), transforms)
         scores = score(
             task, restoring.restore(run, task), run.step, events, stop, top_k, class_metrics
@@ -184,8 +178,9 @@ def predict(
     transforms: Iterable[GrainTransform] = (),
     top_k: int = 20,
     scores: files.PathLike | None = None,
+    step: int | str | None = None,
 ) -> int:
-    """Writes the predictions of the run's latest checkpoint.
+    """Writes the predictions of one of the run's checkpoints.
 
     Args:
         config: The rows. Its features must be those that the run was trained on.
@@ -195,6 +190,7 @@ def predict(
         transforms: As in `load`.
         top_k: The classes of each video in the submission.
         scores: A folder for all the scores, as `submission.ScoreWriter` writes them.
+        step: The checkpoint's step, or "best". The default is the latest.
 
     Returns:
         The count of rows.
@@ -204,7 +200,7 @@ def predict(
             "There is nothing to write. Give --output FILE, --scores FOLDER or both."
         )
     with signals.stopping() as stop, contextlib.ExitStack() as stack:
-        with RunDir(run_dir) as run:
+        with RunDir(run_dir, step=step) as run:
             chosen = choosing.choose(model, run.description["model"])
             task = Task.for_one_pass(config, chosen, transforms, include_video_id=True)
             weights, classes = restoring.restore(run, task), task.batches.classes.tolist()
@@ -214,7 +210,7 @@ def predict(
         elif output is not None:
             writers.append(yt.submission.VideoWriter(output, top_k, classes))
         writers = list(map(stack.enter_context, writers))
-        for batch, predictions, _ in _predictions(task, weights, stop):
+        for batch, predictions, *_ in _predictions(task, weights, stop):
             for writer in writers:
                 writer.update(batch, predictions)
         stop.exit_if_agreed()

@@ -1,6 +1,6 @@
 """One step of training, compiled."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,52 +8,90 @@ import optax
 from flax import nnx
 
 import yt8m_grain as yt
-from yt8m_grain.train.task import Task, Weights
+from yt8m_grain.train.network import Weights
+from yt8m_grain.train.signals import INPUT_FAILED
+from yt8m_grain.train.task import Task
 from yt8m_grain.transforms.plan import Batch
 
 
-def compile_step(task: Task, optimizer: optax.GradientTransformation) -> Any:
-    """The step takes a list of batches, and makes one update from the mean loss of their rows."""
+class TrainState(NamedTuple):
+    """The arrays of a checkpoint, by the names of its items."""
 
-    def train_step(
-        weights: Weights, state: Any, batches: list[Batch], votes: jax.Array
-    ) -> tuple[Any, ...]:
-        parameters, rest = nnx.split_state(weights, nnx.Param, ...)
-        rows = jnp.maximum(sum(yt.real_rows(batch).sum() for batch in batches), 1)
-
-        def loss_of(parameters: Weights, rest: Weights, batch: Batch) -> tuple[jax.Array, Any]:
-            total, (logits, updated) = task.loss(nnx.merge_state(parameters, rest), batch, True)
-            # What a model only records, such as with `sow`, is not carried on.
-            kept = dict(nnx.to_flat_state(updated))
-            return total / rows, (
-                logits,
-                nnx.from_flat_state({k: kept[k] for k, _ in nnx.to_flat_state(rest)}),
-            )
-
-        def add(carried: Any, batch: Batch) -> tuple[Any, Any]:
-            gradients, rest = carried
-            (loss, (logits, rest)), more = jax.value_and_grad(loss_of, has_aux=True)(
-                parameters, rest, batch
-            )
-            return (jax.tree.map(jnp.add, gradients, more), rest), (loss, logits)
-
-        stacked = jax.tree.map(lambda *arrays: jnp.stack(arrays), *batches)
-        zeros = jax.tree.map(jnp.zeros_like, parameters)
-        (gradients, rest), (losses, logits) = jax.lax.scan(add, (zeros, rest), stacked)
-        updates, state = optimizer.update(gradients, state, parameters)
-        weights = nnx.merge_state(optax.apply_updates(parameters, updates), rest)
-        return weights, state, losses.sum(), jax.nn.sigmoid(logits[-1]), votes.max()
-
-    whole, split = task.replicated, task.sharding
-    return jax.jit(
-        train_step, out_shardings=(whole, whole, whole, split, whole), donate_argnums=(0, 1)
-    )
+    weights: Weights
+    optimizer: Any
+    average: Weights | None  # The moving average of the parameters, in float32.
 
 
-def new_state(task: Task, optimizer: optax.GradientTransformation, weights: Weights) -> Any:
-    return jax.jit(optimizer.init, out_shardings=task.replicated)(
-        nnx.filter_state(weights, nnx.Param)
-    )
+def compile_step(task: Task, optimizer: optax.GradientTransformation, decay: float) -> Any:
+    """The step takes a list of batches, and makes one update from the mean loss of their rows.
+
+    It returns the new state, the loss, the last batch's predictions and the largest vote. If a
+    host's input has failed, the state stays as it was.
+    """
+
+    def train_step(state: TrainState, batches: list[Batch], votes: jax.Array) -> tuple[Any, ...]:
+        parameters, rest = nnx.split_state(state.weights, nnx.Param, ...)
+        gradients, rest, loss, logits = _gradients(task, parameters, rest, batches)
+        updates, moments = optimizer.update(gradients, state.optimizer, parameters)
+        parameters = optax.apply_updates(parameters, updates)
+        average = state.average
+        if average is not None:
+            average = jax.tree.map(lambda a, p: a + (1 - decay) * (p - a), average, parameters)
+        updated = TrainState(nnx.merge_state(parameters, rest), moments, average)
+        vote = votes.max()
+        state = jax.tree.map(
+            lambda old, new: jnp.where(vote == INPUT_FAILED, old, new), state, updated
+        )
+        return state, loss, jax.nn.sigmoid(logits), vote
+
+    whole, split = task.network.replicated, task.sharding
+    return jax.jit(train_step, out_shardings=(whole, whole, split, whole), donate_argnums=0)
+
+
+def _gradients(task: Task, parameters: Weights, rest: Weights, batches: list[Batch]) -> Any:
+    """The gradients, the other variables after these batches, the loss, and the last logits."""
+    rows = jnp.maximum(sum(yt.real_rows(batch).sum() for batch in batches), 1)
+
+    def loss_of(parameters: Weights, rest: Weights, batch: Batch) -> tuple[jax.Array, Any]:
+        total, (logits, updated) = task.loss(nnx.merge_state(parameters, rest), batch, True)
+        # What a model only records, such as with `sow`, is not carried on.
+        by_path = dict(nnx.to_flat_state(updated))
+        carried = nnx.from_flat_state({path: by_path[path] for path, _ in nnx.to_flat_state(rest)})
+        return total / rows, (logits, carried)
+
+    differentiate = jax.value_and_grad(loss_of, has_aux=True)
+
+    def add(carried: Any, batch: Batch) -> tuple[Any, Any]:
+        gradients, rest = carried
+        (loss, (logits, rest)), more = differentiate(parameters, rest, batch)
+        return (jax.tree.map(jnp.add, gradients, more), rest), (loss, logits)
+
+    stacked = jax.tree.map(lambda *arrays: jnp.stack(arrays), *batches)
+    zeros = jax.tree.map(jnp.zeros_like, parameters)
+    (gradients, rest), (losses, logits) = jax.lax.scan(add, (zeros, rest), stacked)
+    return gradients, rest, losses.sum(), logits[-1]
+
+
+def new_state(
+    task: Task, optimizer: optax.GradientTransformation, weights: Weights, is_averaged: bool
+) -> TrainState:
+    initialize = jax.jit(optimizer.init, out_shardings=task.network.replicated)
+    moments = initialize(nnx.filter_state(weights, nnx.Param))
+    return TrainState(weights, moments, new_average(weights) if is_averaged else None)
+
+
+def new_average(weights: Weights) -> Weights:
+    parameters = nnx.filter_state(weights, nnx.Param)
+    return jax.tree.map(lambda array: jnp.array(array, jnp.float32), parameters)
+
+
+def averaged(weights: Weights, average: Weights | None) -> Weights:
+    """The weights that evaluation uses. Only the parameters are averaged."""
+    if average is None:
+        return weights
+    parameters, rest = nnx.split_state(weights, nnx.Param, ...)
+    cast = jax.tree.map(lambda mean, like: mean.astype(like.dtype), average, parameters)
+    return nnx.merge_state(cast, rest)
 
 
 @jax.jit
@@ -63,7 +101,6 @@ def is_sound(finite: Any, not_nan: Any) -> jax.Array:
     def floats(tree: Any) -> list[jax.Array]:
         return [leaf for leaf in jax.tree.leaves(tree) if jnp.issubdtype(leaf.dtype, jnp.floating)]
 
-    checks = [jnp.isfinite(x).all() for x in floats(finite)] + [
-        ~jnp.isnan(x).any() for x in floats(not_nan)
-    ]
+    checks = [jnp.isfinite(array).all() for array in floats(finite)]
+    checks += [~jnp.isnan(array).any() for array in floats(not_nan)]
     return jnp.array(checks).all()

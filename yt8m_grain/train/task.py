@@ -1,7 +1,6 @@
-"""A model joined to the batches of a config: its weights, its predictions and its loss."""
+"""A model joined to the batches of a config: its predictions and its loss."""
 
 import dataclasses
-import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,29 +11,31 @@ from flax import nnx
 
 import yt8m_grain as yt
 from yt8m_grain.train import inputs
-from yt8m_grain.train.choosing import Model
+from yt8m_grain.train.choosing import Loss, Model
+from yt8m_grain.train.network import Network, Weights
 from yt8m_grain.transforms.plan import Batch
 from yt8m_grain.transforms.user import GrainTransform
-
-# All of a model's variables: its parameters, batch statistics and random streams.
-Weights = nnx.State
 
 
 class Task:
     """The model has all `num_classes` outputs, so its weights serve any subset in `classes`."""
 
     def __init__(
-        self, config: yt.DataConfig, model: Model, transforms: Iterable[GrainTransform] = ()
+        self,
+        config: yt.DataConfig,
+        model: Model,
+        transforms: Iterable[GrainTransform] = (),
+        own_loss: Loss | None = None,
     ) -> None:
-        self.config, self.model, self.sharding = config, model, yt.data_parallel()
-        self.replicated = self.sharding.update(spec=jax.sharding.PartitionSpec())
-        self.batches = yt.load(config, self.sharding, transforms := list(transforms))
+        transforms = list(transforms)
+        self.config, self.sharding, self._own_loss = config, yt.data_parallel(), own_loss
+        self.batches = yt.load(config, self.sharding, transforms)
         yt.check_hosts(self.batches)
         if "video_matrix" not in self.batches.element_spec:
             raise yt.DataError("The models need video_matrix. Name features, and concatenate them.")
-        self.width = self.batches.element_spec["video_matrix"].shape[-1]
+        width = self.batches.element_spec["video_matrix"].shape[-1]
+        self.network = Network(model, width, config.num_classes, config.seed)
         self.inputs = inputs.describe(config, self.batches.features, transforms)
-        self._graph = nnx.graphdef(nnx.eval_shape(lambda: self._build(config.num_classes)))
         self.eval_step = jax.jit(self._eval_step)
 
     @classmethod
@@ -45,46 +46,89 @@ class Task:
         transforms: Iterable[GrainTransform],
         **changes: Any,
     ) -> "Task":
+        transforms = list(transforms)
         changes.update(is_training=False, shuffle=False, num_epochs=1, drop_remainder=False)
+        if transforms == inputs.preprocessing(transforms):
+            changes["joins"] = None  # Nothing could use them, and they may lack these videos.
         return cls(dataclasses.replace(config, **changes), model, transforms)
 
-    def _build(self, num_classes: int) -> nnx.Module:
-        return self.model.build(self.width, num_classes, nnx.Rngs(self.config.seed % 2**31))
-
-    def new_weights(self) -> Weights:
-        return self._initializer(self.config.num_classes)()
-
-    def weight_shapes(self, num_classes: int) -> Weights:
-        return self._initializer(num_classes).eval_shape()
-
-    def _initializer(self, num_classes: int) -> Any:
-        build = functools.partial(self._build, num_classes)
-        return jax.jit(lambda: nnx.state(build()), out_shardings=self.replicated)
+    @property
+    def device_spec(self) -> dict[str, Any]:
+        """The shapes of what `on_devices` keeps of a batch."""
+        spec = self.batches.element_spec
+        return {key: value for key, value in spec.items() if getattr(value, "sharding", None)}
 
     def loss(
         self, weights: Weights, batch: Batch, is_training: bool
     ) -> tuple[jax.Array, tuple[jax.Array, Weights]]:
-        """The cross-entropy, summed over classes and real rows; the logits; and the new weights."""
+        """The loss, summed over the real rows; the chosen classes' logits; the new weights."""
         frames = yt.transforms.Dequantize().map(batch)["video_matrix"]
         real_frames = jnp.arange(frames.shape[1]) < batch["num_frames"]
-        model = nnx.merge(self._graph, weights, copy=True)
-        model.train() if is_training else model.eval()
-        logits = model(frames, real_frames)
-        if logits.shape != (expected := (len(frames), self.config.num_classes)):
+        model = self.network.module(weights, is_training)
+        outputs = model(frames, real_frames)
+        logits = outputs[0] if isinstance(outputs, tuple) else outputs
+        expected = len(frames), self.config.num_classes
+        if getattr(logits, "shape", None) != expected:
+            found = list(logits.shape) if hasattr(logits, "shape") else type(logits)
             raise yt.DataError(
-                f"The model returned {list(logits.shape)}. Return logits of {list(expected)}."
+                f"The model returned {found}. Return logits of {list(expected)}, or a tuple that "
+                "begins with them."
             )
         if self.config.classes is not None:
             logits = logits[:, self.batches.classes]
-        losses = optax.sigmoid_binary_cross_entropy(logits, batch["labels"])
-        total = jnp.sum(losses * batch.get("label_weights", 1), where=yt.real_rows(batch)[:, None])
+        real = yt.real_rows(batch)
+        if self._own_loss:
+            total = jnp.sum(_own_losses(self._own_loss, outputs, batch, real), where=real)
+        else:
+            losses = optax.sigmoid_binary_cross_entropy(logits, batch["labels"])
+            total = jnp.sum(losses * batch.get("label_weights", 1), where=real[:, None])
         return total, (logits, nnx.state(model))
 
     def _eval_step(self, weights: Weights, batch: Batch, votes: jax.Array) -> tuple[jax.Array, ...]:
+        """The predictions, the summed loss, the count of rows that it is of, and the vote."""
         total, (logits, _) = self.loss(weights, batch, is_training=False)
-        return jax.nn.sigmoid(logits), total, votes.max()
+        counted = yt.real_rows(batch)
+        if self.config.window_stride and "label_weights" in batch:
+            counted &= batch["label_weights"].any(axis=1)  # Most windows have no rating.
+        return jax.nn.sigmoid(logits), total, counted.sum(), votes.max()
+
+    def unused_joins(self, weights: Weights) -> list[str]:
+        """The joins that tracing the loss shows to be unused."""
+        joins = [key for key in self.config.joins or () if key in self.device_spec]
+        if not joins or not self._own_loss:
+            return joins
+
+        def loss(joined: list[jax.Array], weights: Weights, batch: Batch) -> jax.Array:
+            return self.loss(weights, batch | dict(zip(joins, joined)), is_training=True)[0]
+
+        spec = self.device_spec
+        traced = jax.make_jaxpr(loss)([spec[key] for key in joins], weights, spec).jaxpr
+        used = {id(variable) for equation in traced.eqns for variable in equation.invars}
+        return [key for key, variable in zip(joins, traced.invars) if id(variable) not in used]
+
+
+def _own_losses(loss: Loss, outputs: Any, batch: Batch, real: jax.Array) -> jax.Array:
+    def masked(output: Any) -> Any:
+        """A NaN that the loss makes of a padding row must not reach the gradients."""
+        if jnp.shape(output)[:1] != real.shape:
+            return output
+        is_real = real.reshape(-1, *[1] * (output.ndim - 1))
+        return jnp.where(is_real, output, jax.lax.stop_gradient(output))
+
+    losses = loss(jax.tree.map(masked, outputs), dict(batch))
+    if jnp.shape(losses) != real.shape:
+        raise yt.DataError(
+            f"The loss returned {list(jnp.shape(losses))}. Return one loss for each row, "
+            f"{list(real.shape)}, such as by summing over the classes."
+        )
+    return losses
 
 
 def on_devices(batch: Batch) -> Batch:
     """The batch less its ids, which stay on the host."""
     return {key: value for key, value in batch.items() if isinstance(value, jax.Array)}
+
+
+def hardened(labels: jax.Array) -> jax.Array:
+    """Labels for the metrics. Smoothed or mixed labels count as positive from one half."""
+    return jnp.where(labels < 0, labels, labels >= 0.5)

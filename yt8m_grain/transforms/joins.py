@@ -1,4 +1,4 @@
-"""Per-video arrays from a table of the user's own, such as a teacher's predictions."""
+"""Rows of numbers of the user's own, such as a teacher's predictions."""
 
 from collections.abc import Sequence
 
@@ -8,11 +8,15 @@ from jaxtyping import Int32
 
 from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError
-from yt8m_grain.format.index import ABSENT, TWICE
+from yt8m_grain.format.index import ABSENT, CHUNK, TWICE
 from yt8m_grain.runtime import buffers
 from yt8m_grain.tables import npy
 from yt8m_grain.tables.id_files import hash_ids
-from yt8m_grain.transforms.plan import Batch, Phase, Transform, plan_of
+from yt8m_grain.transforms import order
+from yt8m_grain.transforms.plan import Batch, Phase, Plan, Transform, plan_of
+from yt8m_grain.transforms.rows import ExplodeSegments, OrderRows, WholeVideos
+
+Ids = Sequence[bytes] | np.ndarray
 
 
 def match(
@@ -23,19 +27,19 @@ def match(
     """
     places = dataset.index.places_in(hashes)
     needed = places if videos is None else places[videos]
-    for mark, fault, remedy in (
-        (TWICE, "has the id {id!r} twice", "Keep one."),
-        (
-            ABSENT,
-            "lacks {count} videos of {path}, such as {id!r}",
-            "Add them, or narrow with include_ids.",
-        ),
-    ):
-        if len(bad := np.flatnonzero(needed == mark)):
-            id = dataset.index.ids(bad[:1] if videos is None else videos[bad[:1]])[0]
-            raise DataError(
-                f"{name} {fault.format(id=id, count=len(bad), path=dataset.path)}. {remedy}"
-            )
+
+    def example(mark: int) -> bytes:
+        first = np.flatnonzero(needed == mark)[:1]
+        return dataset.index.ids(first if videos is None else videos[first])[0]
+
+    if (needed == TWICE).any():
+        raise DataError(f"{name} has the id {example(TWICE)!r} twice. Keep one.")
+    absent = np.count_nonzero(needed == ABSENT)
+    if absent:
+        raise DataError(
+            f"{name} lacks {absent} videos of {dataset.path}, such as {example(ABSENT)!r}. Add "
+            "them, or narrow with include_ids."
+        )
     return places
 
 
@@ -44,28 +48,71 @@ class Join(Transform):
 
     phase = Phase.PLAN
 
-    def __init__(
-        self,
-        dataset: Dataset,
-        key: str,
-        ids: Sequence[bytes] | np.ndarray,
-        values: npy.Rows,
-        videos: np.ndarray | None = None,
-    ) -> None:
+    def __init__(self, key: str, ids: Ids, values: npy.Rows, rows: WholeVideos) -> None:
         if values.shape[:1] != (len(ids),) or not len(ids) or values.dtype.kind not in "biuf":
             raise DataError(
                 f"The join {key!r} has {len(ids)} ids and values of {values.dtype}"
                 f"{list(values.shape)}. Give one row of numbers for each id."
             )
         self.key, self._values = key, values
-        self._rows = match(dataset, hash_ids(ids), videos, f"The join {key!r}")
+        self._places = self._match(hash_ids(ids), rows)
+
+    def _match(self, hashes: np.ndarray, rows: WholeVideos) -> np.ndarray:
+        return match(rows.dataset, hashes, rows.videos, f"The join {self.key!r}")
+
+    def _places_of(self, plan: Plan) -> np.ndarray:
+        """Each row's place among the values."""
+        return self._places[plan.videos]
 
     def content_hash(self) -> str:
-        return f"{xxhash.xxh3_64_hexdigest(self._rows.data)}-{self._values.sample_hash()}"
+        return xxhash.xxh3_128_hexdigest(
+            self._places.tobytes() + self._values.sample_hash().encode()
+        )
 
     def map(self, batch: Batch) -> Batch:
-        videos, dtype = plan_of(batch).videos, self._values.dtype.newbyteorder("=")
-        joined = buffers.empty((len(videos), *self._values.shape[1:]), dtype)
-        joined[...] = self._values.take(np.maximum(self._rows[videos], 0))
-        joined[videos < 0] = 0
+        plan, dtype = plan_of(batch), self._values.dtype.newbyteorder("=")
+        joined = buffers.empty((len(plan.videos), *self._values.shape[1:]), dtype)
+        joined[...] = self._values.take(np.maximum(self._places_of(plan), 0))
+        joined[plan.videos < 0] = 0
         return {**batch, self.key: joined}
+
+
+class JoinByStart(Join):
+    """A join of segments or windows, which are matched by their video's id and their start."""
+
+    def __init__(
+        self, key: str, ids: Ids, starts: np.ndarray, values: npy.Rows, rows: WholeVideos
+    ) -> None:
+        if not isinstance(rows, ExplodeSegments):
+            raise DataError(
+                f"The join {key!r} has a row for each segment or window, but the batches have "
+                "whole videos. Predict and load with the same segment_labels and window_stride."
+            )
+        if starts.shape != (len(ids),):
+            raise DataError(f"The join {key!r} has {len(ids)} ids, but {len(starts)} starts.")
+        self._starts, self._id_hashes = starts, rows.dataset.index.id_hashes
+        super().__init__(key, ids, values, rows)
+        for first in range(0, rows.num_rows, CHUNK):
+            self._check_rows(rows, np.arange(first, min(first + CHUNK, rows.num_rows)))
+
+    def _match(self, hashes: np.ndarray, rows: WholeVideos) -> np.ndarray:
+        """Sorts the rows by id and start. Of those that share both, the first is used."""
+        self._keys, places = np.unique(order.derive(hashes, self._starts), return_index=True)
+        return places
+
+    def _places_of(self, plan: Plan) -> np.ndarray:
+        assert plan.starts is not None
+        keys = order.derive(self._id_hashes[plan.videos], plan.starts)
+        found = self._keys.searchsorted(keys).clip(max=len(self._keys) - 1)
+        return np.where(self._keys[found] == keys, self._places[found], ABSENT)
+
+    def _check_rows(self, rows: WholeVideos, numbers: np.ndarray) -> None:
+        plan = plan_of(rows.map(OrderRows(rows.num_rows).map(numbers)))
+        absent = np.flatnonzero(self._places_of(plan) == ABSENT)[:1]
+        if len(absent) and plan.starts is not None:
+            id, start = rows.dataset.index.ids(plan.videos[absent])[0], plan.starts[absent[0]]
+            raise DataError(
+                f"The join {self.key!r} lacks the row of {id!r} that starts at frame {start}. "
+                "Predict and load the same videos, with the same segment_labels, window_stride "
+                "and max_frames."
+            )

@@ -1,0 +1,95 @@
+"""Ranks without JAX, epochs, and data that changes during a run."""
+
+import shutil
+import warnings
+
+import jax
+import numpy as np
+import pytest
+from grain.sharding import ShardOptions
+from jax.sharding import NamedSharding, PartitionSpec
+
+import yt8m_grain as yt
+from tests import programs, reference
+from yt8m_grain.loading import ranks
+from yt8m_grain.runtime import machine
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"shuffle": True, "shuffle_groups": 4}, {"segment_labels": True}]
+)
+def test_the_ranks_parts_make_up_the_global_batch(config, settings):
+    chosen = config(include_video_id=True, num_sample_frames=3, **settings)
+    whole, *parts = (
+        iter(yt.load(chosen, s)) for s in [None, *(ShardOptions(n, 4) for n in range(4))]
+    )
+    for batch, *shares in zip(whole, *parts, strict=True):
+        assert {len(share["video_ids"]) for share in shares} == {2}
+        reference.assert_same({k: np.concatenate([s[k] for s in shares]) for k in batch}, batch)
+        assert all(part.get_state() == whole.get_state() for part in parts)
+
+
+def test_a_rank_reads_only_its_own_rows(config, fetched):
+    list(yt.load(config(), ShardOptions(1, 2)))
+    assert sorted(n for _, numbers in fetched for n in numbers) == [
+        n for n in range(37) if n % 8 > 3
+    ]
+    with pytest.raises(yt.DataError, match="does not divide over 3 ranks"):
+        yt.load(config(), ShardOptions(0, 3))
+
+
+def test_a_rank_starts_no_jax_backend(stored):
+    code = (
+        "import sys, grain, yt8m_grain as yt; "
+        "loader = yt.load(yt.DataConfig(sys.argv[1], 8), grain.sharding.ShardOptions(0, 2)); "
+        "loader.element_spec; print(len(yt.collect(loader)['labels']))"
+    )
+    assert programs.run("-c", code, stored, JAX_PLATFORMS="absent") == "20\n"
+
+
+def test_ranks_share_the_cores_of_their_machine(monkeypatch):
+    monkeypatch.setattr(machine, "usable_cores", lambda: 64)
+    monkeypatch.setattr(machine, "shared_cores", lambda: 64)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "8")
+    assert ranks.cores_of(ShardOptions(0, 32)) == 8
+    monkeypatch.delenv("LOCAL_WORLD_SIZE")
+    assert ranks.cores_of(ShardOptions(0, 32)) == 2
+
+
+def test_a_second_pass_in_the_same_order_warns_once(config):
+    loader, plain = yt.load(config(shuffle=True, max_frames=2)), yt.load(config(max_frames=2))
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        state = iter(loader).get_state()
+        next(iter(loader))
+        first, restored = yt.collect(loader), iter(loader)
+        restored.set_state(state)
+        assert len(list(restored)) == len(list(plain)) == len(list(plain)) == 5 and not said
+        for _ in range(2):
+            reference.assert_same(yt.collect(loader), first)
+    assert ["repeats the order" in str(warning.message) for warning in said] == [True]
+    assert (loader.steps_per_epoch, yt.load(config(drop_remainder=True)).steps_per_epoch) == (5, 4)
+
+
+def test_a_glob_grows_and_a_state_follows_it_if_allowed(config, stored, uploaded, tmp_path):
+    shutil.copytree(stored, tmp_path / "weeks/b")
+    growing = config(input_path=tmp_path / "weeks/*", is_training=True, accept="duplicates")
+    before = iter(yt.load(growing))
+    next(before)
+    shutil.copytree(stored, tmp_path / "weeks/a")
+    (tmp_path / "weeks/notes.txt").write_text("no dataset")
+    assert yt.Dataset(growing.input_path).folders == [f"{tmp_path}/weeks/{n}" for n in "ab"]
+    assert len(yt.Dataset(uploaded(tmp_path / "weeks") + "/*")) == 74
+    resumed, fresh = iter(yt.load(growing)), iter(yt.load(growing))
+    with pytest.raises(yt.DataError, match="allow_changes=True"):
+        resumed.set_state(before.get_state())
+    with pytest.warns(UserWarning, match="row 8 of another stream: the data in input_path"):
+        resumed.set_state(before.get_state(), allow_changes=True)
+    next(fresh)
+    reference.assert_same(next(resumed), next(fresh))
+
+
+def test_an_axis_that_is_dropped_for_the_matrix_gets_a_warning(config):
+    sharding = NamedSharding(jax.make_mesh((2, 4), ("data", "time")), PartitionSpec("data", "time"))
+    with pytest.warns(UserWarning, match=r"30 does not divide over the 4 devices .* 'time'"):
+        yt.load(config(num_sample_frames=30), sharding)
