@@ -1,11 +1,12 @@
 # Each target sets up .venv by itself. BUILD.md has the details.
 PYTHON ?= python3
 BIN := .venv/bin
+EXTRAS := gcs,images,plot,s3,train
 READY := .venv/.installed
 # Through the environment, so that no shell reads a path as a command.
 export DATA
 
-.PHONY: demo test bench wheel
+.PHONY: demo test test-latest test-oldest bench wheel
 
 demo: $(READY)
 	$(BIN)/python -m examples.demo $${DATA:+"$$DATA"}
@@ -15,6 +16,14 @@ test: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest --numprocesses=2 --dist=loadgroup
+	$(BIN)/python -m tests.shapes
+
+# These two use no pins, and so need an environment of their own each time.
+test-latest test-oldest: test-%:
+	$(PYTHON) -m venv --clear build/$*
+	$(PYTHON) tests/versions.py $* > build/$*/constraints.txt
+	build/$*/bin/python -m pip install --quiet --constraint build/$*/constraints.txt ".[$(EXTRAS)]"
+	build/$*/bin/python tests/end_to_end.py
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(SECTIONS)

@@ -59,7 +59,8 @@ def fit(path: str, folder: str, steps: int) -> Any:
         os.path.abspath(f"{folder}/checkpoints"),
         options=ocp.CheckpointManagerOptions(max_to_keep=2),
     ) as manager:
-        if done := manager.latest_step() or 0:
+        done = manager.latest_step() or 0
+        if done:
             how = ocp.args.Composite(
                 state=ocp.args.StandardRestore(state), data=ocp.args.JsonRestore()
             )

@@ -1,6 +1,8 @@
 """Writes made-up videos as TFRecords in the official layout. Labels can be learnt from features.
 
-python examples/synthetic.py FOLDER
+    python examples/synthetic.py FOLDER
+
+That writes train0000.tfrecord and so on, and validate0000.tfrecord.
 """
 
 import os
@@ -14,7 +16,12 @@ WIDTHS = {"rgb": 1024, "audio": 128}
 
 
 def write_tfrecords(
-    folder: str, videos: int, shards: int = 4, level: str = "frame", seed: int = 0
+    folder: str,
+    videos: int,
+    shards: int = 4,
+    level: str = "frame",
+    seed: int = 0,
+    split: str = "part",
 ) -> list[str]:
     """`level` is "frame", "segment" (frames with five ratings a video) or "video"."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -28,7 +35,7 @@ def write_tfrecords(
     directions = shared.normal(size=(TOPICS, sum(WIDTHS.values())))
     popularity = 1 / np.arange(2, TOPICS + 2)
     rng = np.random.default_rng([seed, 1])
-    paths = [os.path.join(folder, f"part{shard:04d}.tfrecord") for shard in range(shards)]
+    paths = [os.path.join(folder, f"{split}{shard:04d}.tfrecord") for shard in range(shards)]
     for path, numbers in zip(paths, np.array_split(np.arange(videos), shards)):
         with tf.io.TFRecordWriter(path) as writer:
             for number in numbers:
@@ -70,4 +77,6 @@ def _add_ratings(
 
 
 if __name__ == "__main__":
-    print("\n".join(write_tfrecords(sys.argv[1], videos=256, level="segment")))
+    written = write_tfrecords(sys.argv[1], 192, 3, "segment", seed=0, split="train")
+    written += write_tfrecords(sys.argv[1], 64, 1, "segment", seed=1, split="validate")
+    print("\n".join(written))

@@ -1,27 +1,36 @@
 """The code in the README and the docs runs: the README's from an installed package."""
 
 import doctest
+import hashlib
 import importlib
+import itertools
+import json
 import os
 import pkgutil
 import re
 import shlex
 import shutil
 import sys
+import textwrap
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import yt8m_grain as yt
 from examples import synthetic
 from tests import programs
 from tests.programs import ROOT
+from yt8m_grain.conversion.mirrors import Subset
 
 
 def blocks_of(page):
     """The language and the code of each block that runs. A `console` block is only shown."""
-    return re.findall(r"^```(python|sh)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL | re.M)
+    found = re.findall(
+        r"^ *```(python|sh)\n(.*?)^ *```", (ROOT / page).read_text(), re.DOTALL | re.M
+    )
+    return [(language, textwrap.dedent(code)) for language, code in found]
 
 
 def python_of(page):
@@ -32,9 +41,24 @@ def python_of(page):
 def raw_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("official")
     for seed, split in enumerate(["train", "validate"]):
-        (path,) = synthetic.write_tfrecords(str(folder), 24, 1, "segment", seed)
-        shutil.move(path, folder / f"{split}0000.tfrecord")
+        synthetic.write_tfrecords(str(folder), 24, 1, "segment", seed, split)
     return folder
+
+
+@pytest.fixture
+def mirror(raw_folder, web):
+    """The address of a mirror, each of whose splits has one file that is in every first shard."""
+    (web.folder / "2/download_plans").mkdir(parents=True)
+    (web.folder / "2/vocabulary.csv").write_text("Index,Name\n3861,Last\n")
+    for split in ("train", "validate"):
+        data = (raw_folder / f"{split}0000.tfrecord").read_bytes()
+        names = (f"{split}{number}.tfrecord" for number in itertools.count(10))
+        name = next(filter(Subset(1, 1000).has, names))
+        (web.folder / f"2/frame/{split}").mkdir(parents=True)
+        (web.folder / f"2/frame/{split}/{name}").write_bytes(data)
+        plan = {"files": {name: hashlib.md5(data).hexdigest()}}
+        (web.folder / f"2/download_plans/frame_{split}.json").write_text(json.dumps(plan))
+    return web.address
 
 
 def wheel(tmp_path):
@@ -53,13 +77,16 @@ print(all("/site/" in m.__file__ for n, m in sys.modules.items() if n.startswith
 """
 
 
-def test_the_readme_a_table_and_export_run_from_the_wheel(raw_folder, tmp_path):
+def test_the_readme_a_table_and_export_run_from_the_wheel(mirror, tmp_path):
     offline = "--no-deps", "--no-index", "--target", tmp_path / "site"
     programs.run("-m", "pip", "install", *offline, wheel(tmp_path))
-    shutil.copytree(raw_folder, tmp_path / "raw")
+    readme, count = re.subn(
+        r"(yt\.download\(.*)\)", rf"\1, mirror={mirror!r})", python_of("README.md")
+    )
+    assert count == readme.count("download(") == 1
     np.save(tmp_path / "a.npy", np.ones((2, 3)))
     (tmp_path / "table.csv").write_text("id,labels,x\na,1,a.npy\n")
-    (tmp_path / "readme.py").write_text(python_of("README.md") + FROM_THE_WHEEL)
+    (tmp_path / "readme.py").write_text(readme + FROM_THE_WHEEL)
     out = programs.run("readme.py", cwd=tmp_path, PYTHONPATH=str(tmp_path / "site"))
     shapes, table, *_, exported, is_from_the_wheel = out.splitlines()
     assert shapes == "(128, 30, 1152) (128, 3862)"
@@ -80,33 +107,64 @@ def workplace(raw_folder, tmp_path, monkeypatch):
         yt.convert(f"raw/{split}*", f"data/{split}")
     Path("vocabulary.csv").write_text("Index,Name\n3,Concert\n7,Dance\n")
     Path("held_out.txt").write_text("1-0\n1-1\n")
+    Path("experiment.yaml").write_text("task:\n  train_data:\n    global_batch_size: 8\n")
+    for folder in ("features", "images"):
+        Path(folder).mkdir()
+    np.save("features/a.npy", np.ones((2, 3)))
+    Image.new("RGB", (4, 4)).save("images/a.jpg")
+    Path("labels.csv").write_text("id,labels\na,3\n")
+    Path("videos.csv").write_text("id,labels,rgb\na,3,features/a.npy\n")
+    Path("list_attr_celeba.txt").write_text("1\nBald Smiling\na.jpg -1 1\n")
 
 
-@pytest.mark.parametrize(
-    ("page", "made"),
-    [
-        ("tutorial.md", "submission.csv"),
-        ("recipes.md", "video.png"),
-        ("own-data.md", "data/own/manifest.json"),
-        ("training.md", "submission.csv"),
-        ("loops.md", "weeks/02/manifest.json"),
-        ("architecture.md", None),
-        ("format.md", None),
-    ],
-)
-def test_the_docs_run_and_their_assertions_hold(page, made, workplace, command):
-    assert "assert " in python_of(f"docs/{page}")
-    names = {}
-    for language, code in blocks_of(f"docs/{page}"):
-        if saved := re.match(r"# (\w+\.py)\n", code):
-            Path(saved[1]).write_text(code)
-        elif language == "python":
-            exec(compile(code, page, "exec"), names)
-        elif page != "own-data.md":  # Its commands are for files of the reader's own.
-            for line in code.replace("\\\n", "").splitlines():
-                result = command(*shlex.split(line, comments=True)[1:])
-                assert result.status == 0, result.err
-    assert made is None or Path(made).exists()
+@pytest.fixture
+def follow(command, mirror):
+    """Runs blocks of a page. `download` only ever gets the mirror on 127.0.0.1."""
+
+    def run(blocks):
+        names = {}
+        for language, code in blocks:
+            saved = re.match(r"# (\w+\.py)\n", code)
+            if saved:
+                Path(saved[1]).write_text(code)
+            elif language == "python":
+                assert "download(" not in code
+                exec(code, names)
+            else:
+                for line in code.replace("\\\n", "").splitlines():
+                    run_line(*shlex.split(line, comments=True))
+
+    def run_line(program, *words):
+        if program == "python":
+            programs.run(ROOT / words[0], *words[1:], cwd=Path.cwd())
+        elif "--beam" in words:  # Beam leaves threads behind, so it gets a process of its own.
+            words = [re.sub(r"workers=\d+", "workers=1", word) for word in words]
+            programs.run(*programs.COMMAND, *words, cwd=Path.cwd())
+        else:
+            result = command(*words, *[f"--mirror={mirror}"] * (words[0] == "download"))
+            assert result.status == 0, result.err
+
+    return run
+
+
+PAGES = [path.name for path in sorted(ROOT.glob("docs/*.md")) if blocks_of(path)]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page != "tutorial.md"])
+def test_the_docs_run_and_their_assertions_hold(page, workplace, follow):
+    follow(blocks_of(f"docs/{page}"))
+
+
+@pytest.mark.parametrize("left_out", ["examples/synthetic.py", "yt8m-grain download"])
+def test_the_tutorial_runs_from_an_empty_folder_by_either_way(
+    left_out, follow, tmp_path, monkeypatch
+):
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path / "empty")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    follow([block for block in blocks_of("docs/tutorial.md") if left_out not in block[1]])
+    rows = Path("submission.csv").read_text().splitlines()
+    assert len(rows) == 1 + len(yt.Dataset("data/validate"))
 
 
 def test_the_examples_in_help_run(workplace):

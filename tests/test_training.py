@@ -195,3 +195,11 @@ def test_without_the_extra_the_commands_say_how_to_install_it(
     monkeypatch.setitem(sys.modules, "flax", None)
     result = command(*words("train", tmp_path))
     assert result.status == 1 and 'pip install "yt8m-grain[train]"' in result.err
+
+
+def test_an_extra_that_is_installed_but_broken_is_reported_with_its_cause(words, tmp_path):
+    (tmp_path / "flax.py").write_text("import jax\njax.gone\n")
+    said = programs.run(
+        *programs.COMMAND, *words("train", tmp_path), status=1, PYTHONPATH=str(tmp_path)
+    )
+    assert "AttributeError" in said and "flax.py" in said and "pip install" not in said

@@ -85,8 +85,9 @@ def test_a_row_too_light_for_every_epoch_comes_in_its_share_of_them(config, stor
 def test_golden_rows(config, stored, tmp_path):
     def first(**settings):
         made = config(is_training=True, num_sample_frames=2, global_batch_size=6, **settings)
-        batches = iter(yt.load(made))
-        return [row and row[0] for row in records.frames_in(next(batches))], batches.get_state()
+        loader = yt.load(made)
+        rows = [row and row[0] for row in records.frames_in(next(iter(loader)))]
+        return rows, loader.states.of_version_1
 
     files = weight_files(tmp_path, yt.Dataset(stored).ids, np.arange(37) / 7)
     half = [
@@ -99,7 +100,7 @@ def test_golden_rows(config, stored, tmp_path):
         first(input_path=half, input_weights=[1, 4]),
         first(require_classes=[3, 23], min_frames=5),
     ]
-    summary = [(rows, list(state["fingerprint"].values())[-1][:8]) for rows, state in found]
+    summary = [(rows, list(hashes.values())[-1][:8]) for rows, hashes in found]
     assert summary == [
         ([2, 17, 10, 1, 31, 33], "a6a5f8b6"),
         ([8, 25, 19, 5, 34, 35], "28c2653d"),
@@ -139,7 +140,8 @@ def test_bad_weights_are_refused_only_when_shuffling(config, stored, tmp_path, s
             )
         }
     assert not any(
-        "weight" in name or "balance" in name for name in yt.load(config(**settings)).fingerprint
+        "weight" in name or "balance" in name
+        for name in yt.load(config(**settings)).states.fingerprint
     )
     with pytest.raises(yt.DataError, match=message):
         yt.load(config(shuffle=True, **settings))

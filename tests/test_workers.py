@@ -37,7 +37,6 @@ class Calling(grain.transforms.Map):
         ({"num_workers": 1, "prefetch_bytes": 0}, False),
         ({"num_workers": 5}, False),
         ({"num_workers": 5}, True),
-        ({"num_workers": 2, "worker_type": "process"}, True),
     ],
 )
 def test_workers_change_no_value_and_a_kept_batch_never_changes(config, workers, sharded):
@@ -177,13 +176,11 @@ def test_a_script_needs_no_main_guard_and_imports_no_framework(stored, tmp_path)
     script.write_text(f"""
 import sys, jax, yt8m_grain as yt
 jax.numpy.ones(3).sum()
-for kind in ("thread", "process"):
-    config = yt.DataConfig({stored!r}, 8, is_training=True, worker_type=kind, num_workers=1)
-    batches = iter(yt.load(config, yt.data_parallel()))
-    print(next(batches)["video_matrix"].shape)
+config = yt.DataConfig({stored!r}, 8, is_training=True, num_workers=1)
+print(next(iter(yt.load(config, yt.data_parallel())))["video_matrix"].shape)
 print(sorted({{"tensorflow", "apache_beam", "flax"}} & sys.modules.keys()))
 """)
-    assert programs.run(script, EPATH_USE_TF="1").splitlines() == ["(8, 300, 24)"] * 2 + ["[]"]
+    assert programs.run(script, EPATH_USE_TF="1").splitlines() == ["(8, 300, 24)", "[]"]
 
 
 @pytest.mark.parametrize("settings", [{"num_sample_frames": 3}, {"segment_labels": True}])

@@ -81,7 +81,8 @@ def test_an_own_loss_gets_the_outputs_and_the_joins_and_no_padding(small, stored
     ones = yt.Dataset(stored).ids, np.ones(37, "f4")
     padded = small(global_batch_size=40, num_epochs=1, joins={"scale": ones, "spare": ones})
     with pytest.warns(UserWarning, match="Nothing uses the join") as said:
-        train.train(padded, tmp_path / "own", model=WithEmbedding, loss=f"{__name__}:scaled")
+        options = train.Options(learning_rate=0.01, loss=f"{__name__}:scaled")
+        train.train(padded, tmp_path / "own", options, model=WithEmbedding)
         assert ["'spare'" in str(w.message) for w in said if "join" in str(w.message)] == [True]
         train.train(padded, tmp_path / "usual")
     own = kernel(tmp_path / "own", model=WithEmbedding)

@@ -6,6 +6,7 @@ import errno
 import os
 import resource
 import sys
+import traceback
 import warnings
 from collections.abc import Collection, Iterable
 
@@ -105,8 +106,21 @@ def system_error(text: str) -> OSError:
     return OSError(numbers[0], os.strerror(numbers[0])) if numbers else OSError(text[:300])
 
 
-def missing_extra(purpose: str, extra: str, error: ImportError) -> DataError:
+def missing_extra(purpose: str, extra: str, error: Exception) -> DataError:
+    """The error for a failed import of what an extra installs, which may be absent or broken."""
+    top = (getattr(error, "name", None) or "").partition(".")[0]
+    # Other packages share the namespaces `google` and `orbax`, so these can be there all the same.
+    is_absent = sys.modules.get(top) is None or top in ("google", "orbax")
+    if isinstance(error, ModuleNotFoundError) and is_absent:
+        return DataError(
+            f"{purpose} needs the {extra!r} extra ({error}). Run the pip command that installed "
+            f"yt8m-grain again with [{extra}] after its name, as in: "
+            f'pip install "yt8m-grain[{extra}]"'
+        )
+    frames = traceback.extract_tb(error.__traceback__)
+    place = f", in {frames[-1].filename}" if frames else ""
     return DataError(
-        f"{purpose} needs the {extra!r} extra ({error}). Run the pip command that installed "
-        f'yt8m-grain again with [{extra}] after its name, as in: pip install "yt8m-grain[{extra}]"'
+        f"{purpose} needs the packages of the {extra!r} extra. They are installed, but importing "
+        f"them fails with {type(error).__name__}: {error}{place}. Their versions probably do not "
+        "work together. Run `pip check`, or install the tested versions in constraints.txt."
     )

@@ -78,11 +78,14 @@ class VideoMetrics:
     def __init__(self, num_classes: int, top_k: int = 20) -> None:
         if top_k < 1:
             raise DataError(f"top_k is {top_k}. Give 1 or more.")
-        self._num_classes, self._top_k = num_classes, min(top_k, num_classes)
+        self._num_classes = num_classes
+        self._top_k = min(top_k, num_classes)
         self._depth = max(top_k, _USUAL_DEPTH)
         self._class_type = np.min_scalar_type(num_classes)
         # Byte arrays grow in place, where a list of small arrays would fragment the heap.
-        self._scores, self._classes, self._hits = bytearray(), bytearray(), bytearray()
+        self._scores = bytearray()
+        self._classes = bytearray()
+        self._hits = bytearray()
         self._positives = np.zeros(num_classes, np.int64)
         self._perr_hits = np.zeros(num_classes + 1, np.int64)  # By the video's count of labels.
         self._videos = 0
@@ -91,13 +94,16 @@ class VideoMetrics:
         """Takes probabilities and labels, both `[B, num_classes]`."""
         ranking.check_shapes(self._num_classes, predictions=predictions, labels=labels)
         summary = ranking.map_rows(_summarize, self._depth, predictions, labels)
-        if (most := int(summary["num_labels"].max(initial=0))) > self._depth:
+        most = int(summary["num_labels"].max(initial=0))
+        if most > self._depth:
             self._depth = 1 << most.bit_length()
             summary = ranking.map_rows(_summarize, self._depth, predictions, labels)
         positives = summary.pop("positives").sum(axis=0)
         rows = {name: values[summary["real"]] for name, values in summary.items()}
         ranking.check_finite(rows["finite"], self._videos)
-        scores, hits, counts = rows["scores"], rows["hits"], rows["num_labels"]
+        scores = rows["scores"]
+        hits = rows["hits"]
+        counts = rows["num_labels"]
         counted = hits & (scores > 0) & (np.arange(hits.shape[1]) < counts[:, None])
         np.add.at(self._perr_hits, counts, counted.sum(axis=1))
         self._positives += positives
@@ -113,7 +119,8 @@ class VideoMetrics:
         """
         if not self._positives.any():
             raise DataError(_UNLABELLED)
-        scores, hits = np.frombuffer(self._scores, np.float32), np.frombuffer(self._hits, bool)
+        scores = np.frombuffer(self._scores, np.float32)
+        hits = np.frombuffer(self._hits, bool)
         classes = np.frombuffer(self._classes, self._class_type)
         # One array of keys, rewritten and sorted in place, is all the memory that ranking takes.
         keys = np.empty(len(scores), np.uint64)
@@ -121,9 +128,11 @@ class VideoMetrics:
         for block in blocks:
             keys[block] = ranking.sort_keys(scores[block], np.arange(block.start, block.stop))
         keys.sort()
+        # The keys now become each entry's class and rank, so that sorting groups them by class.
         ranked_hits = np.empty(len(keys), bool)
         for block in blocks:
-            entries, ranks = keys[block] & ranking.LOW_BITS, np.arange(block.start, block.stop)
+            entries = keys[block] & ranking.LOW_BITS
+            ranks = np.arange(block.start, block.stop)
             ranked_hits[block] = hits[entries]
             keys[block] = classes[entries].astype(np.uint64) << 32 | ranks.astype(np.uint64)
         keys.sort()
@@ -205,13 +214,16 @@ class ClassMetrics:
     """
 
     def __init__(self, num_classes: int, *, rows: int = 0) -> None:
-        self._num_classes, self._rows, self._limit = num_classes, 0, machine.usable_memory() // 2
+        self._num_classes = num_classes
+        self._rows = 0
+        self._limit = machine.usable_memory() // 2
         self._scores: list[np.ndarray] = []
         self._positives: list[tuple[np.ndarray, np.ndarray]] = []  # Their classes and scores.
         self._check_fits(rows, 4)
 
     def _check_fits(self, rows: int, itemsize: int) -> None:
-        if (size := rows * self._num_classes * itemsize) > self._limit:
+        size = rows * self._num_classes * itemsize
+        if size > self._limit:
             raise DataError(
                 f"The scores of {rows} rows and {self._num_classes} classes take {size / 1e9:.1f} "
                 f"GB, over the {self._limit / 1e9:.1f} GB that is half of this process's memory. "
@@ -221,11 +233,10 @@ class ClassMetrics:
     def update(self, predictions: Any, labels: Any) -> None:
         """Takes scores and labels, both `[B, num_classes]`. A label above 0 is a positive."""
         ranking.check_shapes(self._num_classes, predictions=predictions, labels=labels)
-        scores, labels = to_host(predictions), to_host(labels)
-        real, dtype = (
-            real_rows({"labels": labels}),
-            np.dtype("f8" if scores.dtype == "f8" else "f4"),
-        )
+        scores = to_host(predictions)
+        labels = to_host(labels)
+        real = real_rows({"labels": labels})
+        dtype = np.dtype("f8" if scores.dtype == "f8" else "f4")
         self._check_fits(self._rows + int(real.sum()), dtype.itemsize)
         scores = scores[real].astype(dtype, copy=False)
         ranking.check_finite(np.isfinite(scores).all(axis=1), self._rows)
@@ -249,9 +260,8 @@ class ClassMetrics:
         for first in range(0, self._num_classes, _CLASSES_AT_ONCE):
             block = np.concatenate([s[:, first : first + _CLASSES_AT_ONCE] for s in self._scores])
             for label in first + np.flatnonzero(counts[first : first + _CLASSES_AT_ONCE]):
-                ap[label], auc[label] = ranking.ap_and_auc(
-                    np.sort(block[:, label - first]), positives[label]
-                )
+                ordered = np.sort(block[:, label - first])
+                ap[label], auc[label] = ranking.ap_and_auc(ordered, positives[label])
         mean = np.nan if np.isnan(auc).all() else float(np.nanmean(auc))
         d_prime = 2**0.5 * NormalDist().inv_cdf(mean) if 0 < mean < 1 else (mean - 0.5) * np.inf
         found = {

@@ -70,13 +70,16 @@ class Statistics:
         return np.log(positives / negatives)
 
     def __getitem__(self, name: str) -> "Statistics":
-        names, sizes = list(self.feature_sizes), list(self.feature_sizes.values())
+        names = list(self.feature_sizes)
+        sizes = list(self.feature_sizes.values())
         if name not in names:
             raise DataError(
                 f"These statistics have the features {names}, not {name!r}.{nearest(name, names)}"
             )
-        start, size = sum(sizes[: names.index(name)]), self.feature_sizes[name]
-        mean, variance = self.mean[start : start + size], self.variance[start : start + size]
+        start = sum(sizes[: names.index(name)])
+        size = self.feature_sizes[name]
+        mean = self.mean[start : start + size]
+        variance = self.variance[start : start + size]
         return dataclasses.replace(self, mean=mean, variance=variance, feature_sizes={name: size})
 
     def save(self, path: files.PathLike) -> None:
@@ -93,22 +96,22 @@ class Statistics:
         """Reads a file that `save` wrote."""
         place = files.normalize(path)
         try:
-            with (
-                files.open_seekable(place) as file,
-                np.lib.npyio.NpzFile(file) as saved,
-            ):
-                if (version := int(saved["version"])) <= _VERSION:
-                    values: Any = {
-                        field.name: saved[field.name] for field in dataclasses.fields(cls)
-                    }
-                    sizes = zip(saved["feature_names"].tolist(), saved["feature_sizes"].tolist())
-                    values.update(feature_sizes=dict(sizes), smoothing=float(saved["smoothing"]))
-                    return cls(**values)
+            with files.open_seekable(place) as file, np.lib.npyio.NpzFile(file) as saved:
+                version = int(saved["version"])
+                if version <= _VERSION:
+                    return cls._from_arrays(saved)
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
             raise DataError(f"{place} holds no statistics ({error}). Compute them again.") from None
         raise DataError(
             f"{place} has format version {version}, not {_VERSION}. Upgrade yt8m-grain."
         )
+
+    @classmethod
+    def _from_arrays(cls, saved: Any) -> "Statistics":
+        values = {field.name: saved[field.name] for field in dataclasses.fields(cls)}
+        sizes = zip(saved["feature_names"].tolist(), saved["feature_sizes"].tolist())
+        values.update(feature_sizes=dict(sizes), smoothing=float(saved["smoothing"]))
+        return cls(**values)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,7 +122,8 @@ class _Summarize(grain.transforms.Map):
 
     def map(self, batch: Batch) -> Batch:
         real = np.count_nonzero(plan_of(batch).positions >= 0)  # Padding rows come last.
-        counts, labels = batch["num_frames"].ravel()[:real], batch["labels"][:real]
+        counts = batch["num_frames"].ravel()[:real]
+        labels = batch["labels"][:real]
         keys = ["video_matrix"] if "video_matrix" in batch else [k for k in self.keys if k in batch]
         moments = {}
         for key in keys:
@@ -182,10 +186,10 @@ def compute(
     names = config.feature_names
     summarize = _Summarize(list(dataset.schema.default_features() if names is None else names))
     parts = load(one_pass, transforms=[*transforms, summarize])
-    steps = -(-parts.rows_per_epoch // config.global_batch_size)
-    for part in progress_bar("Reading", steps, progress, unit="batch", items=parts):
+    for part in progress_bar("Reading", parts.steps_per_epoch, progress, unit="batch", items=parts):
         moments = {k: moments[k] + m if k in moments else m for k, m in part["moments"].items()}
-        counts, totals = counts + part["label_counts"], totals + part["label_totals"]
+        counts = counts + part["label_counts"]
+        totals = totals + part["label_totals"]
         lengths = np.pad(lengths, (0, max(0, len(part["lengths"]) - len(lengths))))
         lengths[: len(part["lengths"])] += part["lengths"]
     mean = np.concatenate([[], *(m.mean for m in moments.values())])

@@ -139,7 +139,8 @@ class SegmentWriter(_CsvWriter):
         self._best: ranking.BestRows | None = None
         # A video has dozens of windows, so each row keeps only its place in `_ids`, and its start.
         self._ids: list[str] = []
-        self._videos, self._starts = array.array("i"), array.array("i")
+        self._videos = array.array("i")
+        self._starts = array.array("i")
 
     def update(self, batch: Mapping[str, Any], predictions: Any) -> None:
         """Takes a batch of segments or windows with ids, and its predictions `[B, classes]`."""
@@ -160,10 +161,10 @@ class SegmentWriter(_CsvWriter):
         if error or not self._best:
             return
         ids = np.array(self._ids, object)
-        videos, starts = np.asarray(self._videos), np.asarray(self._starts)
-        for column, label in enumerate(
-            range(self._width or 0) if self._classes is None else self._classes
-        ):
+        videos = np.asarray(self._videos)
+        starts = np.asarray(self._starts)
+        labels = range(self._width or 0) if self._classes is None else self._classes
+        for column, label in enumerate(labels):
             rows = self._best.best(column) & ranking.LOW_BITS
             names = map("{}:{}".format, ids[videos[rows]].tolist(), starts[rows].tolist())
             self._csv.writerow([label, " ".join(names)])
@@ -215,7 +216,7 @@ class ScoreWriter(_Writer):
                 self._file.write(row.tobytes())
 
     def _write_header(self, file: IO[bytes]) -> None:
-        """NumPy pads a header so that its length does not change as the first axis grows."""
+        """Writes the header for the rows so far. NumPy pads it, so its length never changes."""
         header = {
             "descr": "<f4",
             "fortran_order": False,

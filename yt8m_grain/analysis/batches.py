@@ -9,8 +9,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from yt8m_grain.errors import DataError
-from yt8m_grain.loading.pipeline import pipeline_of
-from yt8m_grain.loading.stream import ENDLESS, Stream
+from yt8m_grain.loading.pipeline import Pipeline, pipeline_of
+from yt8m_grain.loading.stream import ENDLESS
 from yt8m_grain.transforms.plan import Batch, StridedStarts
 
 
@@ -50,7 +50,8 @@ def collect(batches: grain.IterDataset[Batch]) -> dict[str, np.ndarray]:
         >>> yt.collect(yt.load(yt.DataConfig("data/train", 16, feature_names=[])))["labels"].shape
         (24, 3862)
     """
-    stream = pipeline_of(batches).stream
+    pipeline = pipeline_of(batches)
+    stream = pipeline.stream
     if stream.length == ENDLESS:
         raise DataError("These batches never end. Set num_epochs, or is_training=False.")
     most = min(stream.length, len(stream.steps(0)) * stream.batch_size)
@@ -59,7 +60,7 @@ def collect(batches: grain.IterDataset[Batch]) -> dict[str, np.ndarray]:
     for batch in iterator:
         if not isinstance(batch, Mapping):
             raise DataError(f"A batch is a {type(batch)}. Map each batch to a dict of arrays.")
-        real = _real_rows_of_last(batch, iterator.get_state(), stream)
+        real = _real_rows_of_last(batch, iterator.get_state(), pipeline)
         for key, value in batch.items():
             rows = to_host(value)
             if rows.shape[:1] != real.shape:
@@ -76,13 +77,17 @@ def collect(batches: grain.IterDataset[Batch]) -> dict[str, np.ndarray]:
     return {key: array[:count] for key, array in arrays.items()}
 
 
-def _real_rows_of_last(batch: Mapping[str, Any], state: object, stream: Stream) -> np.ndarray:
-    """By position, since a transform may have changed the labels of padding rows."""
+def _real_rows_of_last(batch: Mapping[str, Any], state: object, pipeline: Pipeline) -> np.ndarray:
+    """Which rows of the latest batch are real. Positions say so, if the state has them, since a
+    transform may have changed the labels of padding rows.
+    """
     while isinstance(state, Mapping) and "position" not in state:
         state = next((value for value in state.values() if isinstance(value, Mapping)), None)
     if not isinstance(state, Mapping):
         return to_host(real_rows(batch))
-    return stream.batch((state["position"] - 1) // stream.batch_size * stream.batch_size) >= 0
+    stream = pipeline.stream
+    first = (state["position"] - 1) // stream.batch_size * stream.batch_size
+    return stream.batch(first)[pipeline.delivered_rows] >= 0
 
 
 def merge_windows(
@@ -143,7 +148,8 @@ def _windows(batches: Iterable[Mapping[str, Any]], key: str) -> Iterator[tuple[A
             raise DataError(
                 "These windows skip frames, so they cannot be merged. Unset frame_stride."
             )
-        counts, values = to_host(batch["num_frames"]).ravel(), to_host(batch[key])
+        counts = to_host(batch["num_frames"]).ravel()
+        values = to_host(batch[key])
         rows = zip(
             batch["video_ids"], batch["segment_start_times"].tolist(), counts.tolist(), values
         )

@@ -18,14 +18,16 @@ class Moments:
     @classmethod
     def of(cls, frames: np.ndarray, counts: np.ndarray) -> "Moments":
         """The moments of the first `counts [B]` frames of each row of `frames [B, T, D]`."""
-        blocks, width = _real_blocks(frames, counts), frames.shape[-1]
+        blocks = _real_blocks(frames, counts)
+        width = frames.shape[-1]
         sums, squares = np.zeros((2, width))
         if not blocks:
             return cls(0, sums, squares)
         dtype = np.float64 if frames.dtype == np.float64 else np.float32
         origin: np.ndarray = _origin(blocks).astype(dtype)
         needs_shift = origin.any() or frames.dtype != dtype
-        scratch, ones = np.empty((_BLOCK_FRAMES, width), dtype), np.ones(_BLOCK_FRAMES, dtype)
+        scratch = np.empty((_BLOCK_FRAMES, width), dtype)
+        ones = np.ones(_BLOCK_FRAMES, dtype)
         for block in blocks:
             if needs_shift:
                 block = np.subtract(block, origin, out=scratch[: len(block)], dtype=dtype)
@@ -35,8 +37,9 @@ class Moments:
         return cls(count, origin + sums / count, squares - sums**2 / count)
 
     def __add__(self, other: "Moments") -> "Moments":
-        """Chan's formula."""
-        count, gap = self.count + other.count, other.mean - self.mean
+        """The moments of both parts together, by Chan's formula."""
+        count = self.count + other.count
+        gap = other.mean - self.mean
         share = other.count / max(count, 1)
         squares = self.squares + other.squares + gap**2 * self.count * share
         return Moments(count, self.mean + gap * share, squares)

@@ -12,17 +12,15 @@ from yt8m_grain.stores import files
 
 
 class Picture:
-    """A file to draw. Whatever can fail does so here, before the work of computing its content."""
+    """A picture and its file. Whatever can fail does so here, before its content is computed."""
 
     def __init__(self, path: str) -> None:
         try:
             from matplotlib.figure import Figure
         except ImportError as error:
             raise missing_extra("--plot", "plot", error) from None
-        self._path, self._figure = (
-            files.normalize(path),
-            Figure(figsize=(10, 4), layout="constrained"),
-        )
+        self._path = files.normalize(path)
+        self._figure = Figure(figsize=(10, 4), layout="constrained")
         self._kind = os.path.splitext(path)[1][1:].lower() or "png"
         if self._kind not in self._figure.canvas.get_supported_filetypes():
             raise DataError(f"--plot is {path}. Give a name that ends in .png, .svg or .pdf.")
@@ -85,8 +83,10 @@ def _literal(text: str) -> str:
 
 def _draw_ratings(panel: Any, classes: list[str], ratings: Sequence[Rating]) -> None:
     for name, colour, is_positive in (("Present", "#1f6fb4", True), ("Absent", "#e08a1e", False)):
-        if own := [rating for rating in ratings if (rating.score > 0) == is_positive]:
-            rows, starts = [classes.index(r.label) for r in own], [r.start for r in own]
+        own = [rating for rating in ratings if (rating.score > 0) == is_positive]
+        if own:
+            rows = [classes.index(r.label) for r in own]
+            starts = [r.start for r in own]
             panel.barh(rows, [r.stop - r.start for r in own], left=starts, color=colour, label=name)
     panel.set_yticks(range(len(classes)), list(map(_literal, classes)))
     panel.legend(title="Rated", loc="center left", bbox_to_anchor=(1.02, 0.5), frameon=False)

@@ -28,7 +28,8 @@ class _Timed(grain.transforms.Map):
         self._stage, self._times = stage, times
 
     def map(self, element: Any) -> Any:
-        started, result = time.perf_counter(), self._stage.map(element)
+        started = time.perf_counter()
+        result = self._stage.map(element)
         self._times.append((str(self._stage), time.perf_counter() - started))
         return result
 
@@ -36,18 +37,23 @@ class _Timed(grain.transforms.Map):
 def profile(config: DataConfig, seconds: float) -> str:
     """The report. A finite pass is repeated for as long as it takes."""
     times: list[tuple[str, float]] = []
-    before, opened = policy.totals.copy(), time.perf_counter()
+    before = policy.totals.copy()
+    opened = time.perf_counter()
     pipeline = load(dataclasses.replace(config, num_epochs=2**31 - 1), data_parallel())
     pipeline.wrap_stages(lambda stage: _Timed(stage, times))
     with contextlib.closing(iter(pipeline)) as batches:
         jax.block_until_ready(next(batches))
         times.clear()  # The first batch also loads or compiles code.
-        steps, started, cpu = 0, time.perf_counter(), time.process_time()
+        steps = 0
+        started = time.perf_counter()
+        cpu = time.process_time()
         while time.perf_counter() - started < seconds or not times:
             jax.block_until_ready(next(batches))
             steps += 1
-        elapsed, cpu = time.perf_counter() - started, time.process_time() - cpu
-    rows, cores = steps * config.global_batch_size, config.num_workers or machine.usable_cores()
+        elapsed = time.perf_counter() - started
+        cpu = time.process_time() - cpu
+    rows = steps * config.global_batch_size
+    cores = config.num_workers or machine.usable_cores()
     lines = [
         f"{rows / elapsed:,.0f} rows per second: {steps} batches of {config.global_batch_size} in "
         f"{elapsed:.1f} s, or {rows / pipeline.rows_per_epoch:.3g} epochs",
@@ -83,7 +89,8 @@ def _traffic(dataset: Dataset, seconds: float) -> list[str]:
     read, used = traffic.sum(axis=(0, 1))
     shares = traffic[..., 0] / max(read, 1)
     sources = [f"{o.name.lower()} {shares[o].sum():.0%}" for o in Origin if shares[o].any()]
-    cached, fetched = shares[:, 1].sum(), shares[Origin.FETCHED].sum()
+    cached = shares[:, 1].sum()
+    fetched = shares[Origin.FETCHED].sum()
     return [
         f"Records read: {readable(read)}, at {readable(read / seconds)} per second. Bytes used: "
         f"{readable(used)}, which is {used / max(read, 1):.0%} of the bytes read.",

@@ -80,14 +80,15 @@ def top_classes(k: int, predictions: Any) -> tuple[Any, Any, Any]:
 
 
 def ap_and_auc(scores: np.ndarray, positives: np.ndarray) -> tuple[float, float]:
-    """From all of a class's scores and those of its positives, both sorted. Ties share a rank."""
+    """A class's average precision and AUC, from all its scores and its positives', both sorted.
+
+    Ties share a rank.
+    """
     below, through = (scores.searchsorted(positives, side) for side in ("left", "right"))
     precisions = (len(positives) - positives.searchsorted(positives)) / (len(scores) - below)
     # Each positive beats the scores below it and half of its ties. Other positives do not count.
-    wins, negatives = (
-        (below + through).mean() / 2 - len(positives) / 2,
-        len(scores) - len(positives),
-    )
+    wins = (below + through).mean() / 2 - len(positives) / 2
+    negatives = len(scores) - len(positives)
     return precisions.mean(), wins / negatives if negatives else np.nan
 
 
@@ -97,7 +98,8 @@ class BestRows:
     def __init__(self, num_classes: int, top_n: int) -> None:
         if top_n < 1:
             raise DataError(f"top_n is {top_n}. Give 1 or more.")
-        self._top_n, self._slack = top_n, max(top_n // 4, 256)
+        self._top_n = top_n
+        self._slack = max(top_n // 4, 256)
         capacity = top_n + self._slack
         # Mapped directly, so that only the pages that are filled take memory.
         pages = mmap.mmap(-1, num_classes * capacity * 8, flags=mmap.MAP_PRIVATE)
@@ -108,13 +110,15 @@ class BestRows:
 
     def add(self, scores: np.ndarray) -> None:
         """Takes the next rows' scores, `[rows, num_classes]`."""
-        for first in range(0, len(scores), step := min(self._slack, 1024)):
+        step = min(self._slack, 1024)
+        for first in range(0, len(scores), step):
             block = scores[first : first + step].astype(np.float32, copy=False).T
             for label in np.flatnonzero(self._counts + step > self._keys.shape[1]):
                 self._prune(int(label))
             classes, rows = np.nonzero(block > self._lowest[:, None])
             added = np.bincount(classes, minlength=len(self._counts))
-            slots = (self._counts - np.cumsum(added) + added)[classes] + np.arange(len(classes))
+            firsts = np.cumsum(added) - added  # Where each class begins among the new entries.
+            slots = (self._counts - firsts)[classes] + np.arange(len(classes))
             self._keys[classes, slots] = sort_keys(block[classes, rows], self.rows + rows)
             self._counts += added
             self.rows += block.shape[1]

@@ -42,9 +42,11 @@ def describe(video: dict[str, Any], schema: Schema, vocabulary: Vocabulary) -> I
     labels = [named(vocabulary, label) for label in video["labels"].tolist()]
     yield f"Id: {os.fsdecode(video['id'])}"
     yield f"Labels: {', '.join(labels) or 'none'}"
-    values, rated = features(video, schema), ratings(video, vocabulary)
+    values = features(video, schema)
+    rated = ratings(video, vocabulary)
     for name in sorted(video.keys() & schema.fields.keys() - {*RATINGS, "segment_end_times"}):
-        if not isinstance(stored := video[name], np.ndarray):
+        stored = video[name]
+        if not isinstance(stored, np.ndarray):
             unit = "bytes" if isinstance(stored, bytes) else "items"
             yield f"{name}: {len(stored)} {unit}, {stored!r:.60}"
         elif name in values and stored.dtype == np.uint8:
@@ -57,9 +59,7 @@ def describe(video: dict[str, Any], schema: Schema, vocabulary: Vocabulary) -> I
 
 
 def _span(array: np.ndarray) -> str:
+    if not array.size:
+        return "empty"
     form = ".4g" if array.dtype.kind == "f" else "d"
-    return (
-        f"from {array.min().item():{form}} to {array.max().item():{form}}"
-        if array.size
-        else "empty"
-    )
+    return f"from {array.min().item():{form}} to {array.max().item():{form}}"

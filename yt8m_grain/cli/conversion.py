@@ -138,7 +138,8 @@ def summary(dataset: Dataset) -> str:
 
 
 def table_summary(dataset: Dataset) -> str:
-    lines, fields = [summary(dataset)], dataset.schema.fields
+    lines = [summary(dataset)]
+    fields = dataset.schema.fields
     texts = [name for name, field in fields.items() if field.dtype == "bytes"]
     if texts:
         lines.append(f"kept as text or bytes: {', '.join(texts)}")

@@ -48,7 +48,8 @@ def add_commands(commands: Any) -> None:
 
 
 def _show(args: argparse.Namespace) -> None:
-    dataset, picture = Dataset(args.path), args.plot and plots.Picture(args.plot)
+    dataset = Dataset(args.path)
+    picture = args.plot and plots.Picture(args.plot)
     if not args.vocabulary:
         consistency.check_vocabularies([dataset], accept=())
     vocabulary = as_vocabulary(args.vocabulary) or dataset.vocabulary or Vocabulary({})

@@ -95,7 +95,7 @@ def _trainer(args: argparse.Namespace) -> Any:
     os.environ.setdefault("EPATH_USE_TF", "0")  # Or Orbax would import TensorFlow for its paths.
     try:
         from yt8m_grain import train
-    except ImportError as error:
+    except Exception as error:  # Versions that do not fit together can raise anything.
         raise missing_extra("This command", "train", error) from None
     if args.owns_process:
         _silence_orbax()
@@ -112,7 +112,7 @@ def _trainer(args: argparse.Namespace) -> Any:
 
 
 def _silence_orbax() -> None:
-    """After a failed save, which we report, each of Orbax's other writes prints a traceback.
+    """Hides the tracebacks that Orbax's other writes print after a failed save, which we report.
 
     They come even much later, so this lasts. It is only for a process that is ours.
     """
@@ -136,7 +136,8 @@ def _validation(
 
 
 def _train(args: argparse.Namespace) -> int:
-    trainer, given = _trainer(args), settings(args.overrides)
+    trainer = _trainer(args)
+    given = settings(args.overrides)
     held_out = {k.removeprefix(_EVAL): given.pop(k) for k in list(given) if k.startswith(_EVAL)}
     if args.eval_every and not held_out:
         raise DataError("--eval-every needs rows to evaluate on. Add eval.input_path=PATH.")

@@ -58,7 +58,8 @@ def _stats(args: argparse.Namespace) -> None:
     found = statistics.compute(config, smoothing=args.smoothing, progress=True)
     print(f"{found.num_rows} rows, {found.num_frames} frames, {found.label_counts.sum()} labels")
     for name in found.feature_sizes:
-        mean, deviation = found[name].mean, np.sqrt(found[name].variance)
+        mean = found[name].mean
+        deviation = np.sqrt(found[name].variance)
         print(
             f"{name}[{len(mean)}]: column means {mean.min():.4g} to {mean.max():.4g}, "
             f"standard deviations {deviation.min():.4g} to {deviation.max():.4g}"
@@ -69,7 +70,8 @@ def _stats(args: argparse.Namespace) -> None:
     for column in np.argsort(-found.label_counts, kind="stable")[:10]:
         count = found.label_counts[column]
         if count:
-            label, prior = named(vocabulary, classes[column]), found.label_priors[column]
+            label = named(vocabulary, classes[column])
+            prior = found.label_priors[column]
             print(f"label {label}: {count} rows, prior {prior:.4g}")
     if args.output:
         found.save(args.output)

@@ -334,7 +334,8 @@ class DataConfig:
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            value, kind = getattr(self, field.name), field.metadata["kind"]
+            value = getattr(self, field.name)
+            kind = field.metadata["kind"]
             if value is not None or field.default is not None:
                 object.__setattr__(self, field.name, kind.checked(field.name, value))
         self._check_combinations()

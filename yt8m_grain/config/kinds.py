@@ -74,9 +74,11 @@ def many(kind: Kind) -> Kind:
 
 
 def _flag(value: Any) -> bool:
-    return bool(
-        [False, True].index(_TRUTH[value.strip().lower()] if isinstance(value, str) else value)
-    )
+    if isinstance(value, str):
+        return _TRUTH[value.strip().lower()]
+    if value not in (False, True):
+        raise ValueError
+    return bool(value)
 
 
 def _finite(value: Any) -> float:
@@ -86,7 +88,8 @@ def _finite(value: Any) -> float:
 
 
 def _name(value: Any) -> str:
-    if not (text := os.fsdecode(value)):
+    text = os.fsdecode(value)
+    if not text:
         raise ValueError
     return text
 
@@ -107,7 +110,7 @@ def _is_one_file(value: Any) -> bool:
 
 
 def _ids(value: Any) -> str | tuple[str | bytes | Path, ...]:
-    """A string is a file. Whether an item of a tuple is one depends on the dataset's ids."""
+    """One file as a string, or else a tuple whose items may be ids or files."""
     if isinstance(value, str | os.PathLike) and _name(value).lower().endswith((".txt", ".npy")):
         return _name(value)
     items = value.ravel().tolist() if isinstance(value, np.ndarray) else value

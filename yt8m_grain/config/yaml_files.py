@@ -40,7 +40,8 @@ class _TextLoader(yaml.CSafeLoader):
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         seen = set()
         for key, _ in node.value:
-            if (name := field_name(key.value)) in seen:
+            name = field_name(key.value)
+            if name in seen:
                 raise yaml.MarkedYAMLError(None, None, f"{name} is set twice", key.start_mark)
             seen.add(name)
         return super().construct_mapping(node, deep)

@@ -110,7 +110,7 @@ def _example(row: FileRow) -> dict[str, Any]:
 
 
 def _read(path: str, name: str) -> dict[str, Any]:
-    """An `.npz` file gives each of its arrays by name, unless its only one is unnamed."""
+    """The values in a file, by name. Those of an `.npz` file keep their own, if they have one."""
     try:
         with files.open_seekable(path) as file:
             if path.lower().endswith(IMAGES) or (

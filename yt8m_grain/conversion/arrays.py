@@ -33,7 +33,7 @@ class Packer:
                 raise DataError(f"quantize[{name!r}] is {how!r}. Give (low, high) or 'minmax'.")
 
     def pack(self, example: Any) -> Example:
-        """The example's labels are left as they were given: indices or a multi-hot row."""
+        """Checks an example and converts its values. Its labels stay as they were given."""
         example = _with_text_keys(example) if isinstance(example, Mapping) else {}
         if "id" not in example:
             raise DataError("it must be a dict with an 'id', its 'labels' and named arrays")
@@ -44,7 +44,9 @@ class Packer:
         identity = bytes(identity) if isinstance(identity, bytes) else str(identity).encode()
         if not identity:
             raise DataError("its id is empty, which marks a padding row")
-        key, values, fields = _label_key(example), {}, {}
+        key = _label_key(example)
+        values = {}
+        fields = {}
         labels = as_array(example.get(key))
         for name in example.keys() - {"id", "labels"}:
             value = labels if isinstance(example[name], set) and name == key else example[name]
@@ -78,7 +80,8 @@ class Packer:
             return array, field
         if array.dtype.kind != "f" or not np.isfinite(array).all():
             raise DataError(f"its {name!r} must be finite floats to be quantized")
-        how, exact = self.quantize[name], array.astype(np.float64)
+        how = self.quantize[name]
+        exact = array.astype(np.float64)
         if isinstance(how, str):
             return _scale(exact), field._replace(dtype="uint8", quantized=how)
         low, high = float(how[0]), float(how[1])
@@ -89,7 +92,7 @@ class Packer:
 
 
 def _with_text_keys(example: Mapping[Any, Any]) -> dict[str, Any]:
-    """Keys can be bytes, as those of an HDF5 file or of an old pickle are."""
+    """The example with its keys as text. Those of an HDF5 file or an old pickle can be bytes."""
     named = {}
     for key, value in example.items():
         if not isinstance(key, str | bytes):

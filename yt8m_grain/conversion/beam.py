@@ -13,7 +13,7 @@ from yt8m_grain.stores import files
 
 
 def beam_runner(pipeline_args: Sequence[str]) -> Runner:
-    """The calling process waits for the pipeline, and then commits the dataset."""
+    """A runner that does the jobs in a Beam pipeline, and waits for it."""
     try:
         import apache_beam as beam
         from apache_beam.options.pipeline_options import PipelineOptions

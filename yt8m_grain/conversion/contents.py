@@ -105,8 +105,9 @@ def warn_of_unused_labels(schema: Schema, accept: Collection[str], remedy: str) 
 def is_finite(example: Example) -> bool:
     """Whether none of its float features is NaN or infinite."""
     for name, field in example.schema.fields.items():
+        value = example.values[name]
         is_float = field.is_feature and (field.dtype or "").startswith("float")
-        if is_float and not np.isfinite(example.values[name]).all():
+        if is_float and np.count_nonzero(np.isfinite(value)) < np.size(value):
             return False
     return True
 

@@ -69,7 +69,8 @@ def download(
     if workers is not None and workers < 1:
         raise DataError(f"workers is {workers}. Give 1 or more, or leave it out to use every core.")
     partition = partition.strip().strip("/").lower()
-    where, subset = mirrors.addresses(partition, mirror), Subset.of(shard)
+    where = mirrors.addresses(partition, mirror)
+    subset = Subset.of(shard)
     options = Options(accept=accept)
     request = f"{partition} --shard {subset.number},{subset.parts}"
     with claim(destination, overwrite) as place:
@@ -110,7 +111,8 @@ class _Download:
 
     def _begin(self, request: str, overwrite: bool) -> None:
         """Notes what is being downloaded, so that a mistyped destination loses no other work."""
-        names, path = files.listing(self.place.work), f"{self.place.work}/{_REQUEST}"
+        names = files.listing(self.place.work)
+        path = f"{self.place.work}/{_REQUEST}"
         earlier = files.read(path).decode() if _REQUEST in names else "other sources"
         has_work = any(name.endswith(".receipt") for name in names)
         if earlier.split()[0] != self.partition and has_work and not overwrite:

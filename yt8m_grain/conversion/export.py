@@ -47,7 +47,8 @@ def export(
         >>> [os.path.basename(path) for path in yt.export("data/train", "exported")]
         ['train0000.tfrecord']
     """
-    dataset, folder = Dataset(dataset, cache_bytes=0), files.normalize(folder)
+    dataset = Dataset(dataset, cache_bytes=0)
+    folder = files.normalize(folder)
     sources, first = _sources(dataset), 0
     for name, field in dataset.schema.fields.items():
         if (field.source, field.dtype, field.quantized) == ("context", "uint8", None):
@@ -156,13 +157,14 @@ def _serialize(
     id_field: str | None,
     label_field: str | None,
 ) -> bytes:
-    """An `Example` has the same bytes as a `SequenceExample` with no feature lists."""
+    """The video as a `SequenceExample`, which without feature lists is an `Example` too."""
     message = sequence_example()()
     for key, name in ((id_field, "id"), (label_field, "labels")):
         if key:
             _fill(message.context.feature[key], video[name])
     for name in video.keys() - {"id", "labels"}:
-        field, value = schema.fields[name], video[name]
+        field = schema.fields[name]
+        value = video[name]
         if isinstance(field.quantized, tuple):
             value = dequantize(value, field.quantized)
         key = _original_key(name, video)

@@ -40,7 +40,7 @@ _FOREIGN = (
 
 
 class ForeignFileError(DataError):
-    """Downloading the file again would not help. The message ends with what would."""
+    """A file that is whole, but no TFRecord. The message ends with the remedy."""
 
 
 def checksum(data: bytes) -> int:
@@ -160,7 +160,8 @@ def records(file: IO[bytes], hasher: Any, layout: list[str]) -> Iterator[bytes |
         length = _HEADER.unpack(header)[0]
         if length > MAX_RECORD_BYTES:
             raise DataError(f"it claims {length} bytes; a record's limit is {MAX_RECORD_BYTES}")
-        record, footer = stream.read(length), stream.read(4)
+        record = stream.read(length)
+        footer = stream.read(4)
         if len(footer) < 4:
             raise DataError(_CUT_SHORT)
         if checksum(record) != int.from_bytes(footer, "little"):

@@ -45,7 +45,8 @@ def of_dataset(dataset: Dataset) -> Inspection:
 
 
 def of_records(sources: Sequence[Source], options: Options) -> Inspection:
-    accept, parser = options.accepted, options.parser()
+    accept = options.accepted
+    parser = options.parser()
     table = parser.labels.read(accept) if parser.labels else None
     vocabulary = table.vocabulary if table else as_vocabulary(options.vocabulary)
     parser, packed = survey(sources, parser, accept)

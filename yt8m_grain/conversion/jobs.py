@@ -39,7 +39,7 @@ class Job:
 
     @property
     def receipt_name(self) -> str:
-        """Differs if a source or an option does, but not if the shard is only renumbered."""
+        """A name that depends on the sources and the options, but not on the shard's number."""
         # A downloaded file is the same from any mirror.
         sources = [(s.name, s.md5) if s.md5 else s for s in self.sources]
         key = json.dumps([manifest.VERSION, sources, self.parser.options(), self._usual()])
@@ -82,7 +82,8 @@ class Receipt:
 
     @classmethod
     def load(cls, path: str) -> "Receipt":
-        data, end = files.read(path), -len(_seal(b""))
+        data = files.read(path)
+        end = -len(_seal(b""))
         if data[end:] != _seal(data[:end]):
             data = files.read(path)  # A store's reply may have been bad.
         if data[end:] != _seal(data[:end]):

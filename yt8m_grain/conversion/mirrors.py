@@ -36,7 +36,7 @@ class Addresses(NamedTuple):
     stays_on_host: bool  # With a mirror's URL, no other host is contacted.
 
     def fetch(self, url: str) -> bytes:
-        """A small file."""
+        """Reads a small file of the mirror."""
         with files.open_file(url, stays_on_host=self.stays_on_host) as file:
             blocks = itertools.islice(iter(lambda: file.read(2**20), b""), _MOST_BYTES // 2**20)
             return b"".join(blocks)
@@ -49,7 +49,8 @@ def addresses(partition: str, mirror: str) -> Addresses:
             f"There is no partition {partition!r}.{nearest(partition, PARTITIONS)} The partitions "
             f"are {', '.join(PARTITIONS)}."
         )
-    region, url = mirror.lower(), mirror.rstrip("/")
+    region = mirror.lower()
+    url = mirror.rstrip("/")
     is_url = files.is_remote(mirror)
     if not is_url and region not in _REGIONS:
         raise DataError(f"mirror is {mirror!r}. Give {', '.join(_REGIONS)}, or a whole URL.")
@@ -102,7 +103,8 @@ def planned(where: Addresses, subset: Subset) -> list[Source]:
     is_numbered = all(set(name.removesuffix(".tfrecord")[-2:]) <= set(_ALPHABET) for name in plan)
     sources = []
     for name in filter(subset.has, plan):
-        saved, md5 = _numbered(name) if is_numbered else name, plan[name].lower()
+        saved = _numbered(name) if is_numbered else name
+        md5 = plan[name].lower()
         sources.append(Source(f"{where.data}/{name}", saved, 0, md5, md5, where.stays_on_host))
     if not sources:
         raise DataError(

@@ -15,7 +15,7 @@ from yt8m_grain.tables.layout import Layout
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    """`convert` documents each of these."""
+    """A conversion's options, each of which `convert` documents."""
 
     features: str | Sequence[str] | None = None
     exclude: str | Sequence[str] = ()

@@ -101,7 +101,8 @@ class Parser:
                 else "is not a tf.train.Example or SequenceExample"
             )
             raise DataError(f"it {why}") from None
-        context, lists = dict(message.context.feature), message.feature_lists.feature_list
+        context = dict(message.context.feature)
+        lists = message.feature_lists.feature_list
         if not context and not lists:
             raise DataError("it is not a tf.train.Example or SequenceExample with any feature")
         id_field, identity = self._take_id(
@@ -130,7 +131,8 @@ class Parser:
     def _take_id(self, context: dict[str, Any], usual: Sequence[str]) -> tuple[str | None, bytes]:
         for key in (self.id_field,) if self.id_field else usual:
             if key in context:
-                strings, numbers = context[key].bytes_list.value, context[key].int64_list.value
+                strings = context[key].bytes_list.value
+                numbers = context[key].int64_list.value
                 if len(strings) + len(numbers) == 1:
                     del context[key]
                     return key, strings[0] if strings else b"%d" % numbers[0]
@@ -153,7 +155,8 @@ def _values(feature: Any) -> Any:
         # Serialized floats are packed and little-endian: no Python float is ever made.
         floats = feature.float_list
         floats.DiscardUnknownFields()
-        data, count = floats.SerializeToString(), len(floats.value)
+        data = floats.SerializeToString()
+        count = len(floats.value)
         return np.frombuffer(data, "<f4", count, len(data) - 4 * count)
     if kind == "int64_list":
         return np.array(feature.int64_list.value[:], np.int64)
@@ -162,7 +165,8 @@ def _values(feature: Any) -> Any:
 
 
 def _context(name: str, feature: Any) -> tuple[Any, Field]:
-    value, dtype = _values(feature), _DTYPES[feature.WhichOneof("kind")]
+    value = _values(feature)
+    dtype = _DTYPES[feature.WhichOneof("kind")]
     width = None if isinstance(value, list) else len(value)
     is_vector = dtype == "float32" and not _ANNOTATION.fullmatch(name)
     return value, Field("context", dtype, width, is_vector and name not in _SOFT_LABELS)
@@ -180,7 +184,8 @@ def _frames(name: str, feature_list: Any) -> tuple[Any, Field]:
     steps = feature_list.feature
     if not steps:
         return [], Field("feature", None, None)
-    first, is_annotation = _values(steps[0]), bool(_ANNOTATION.fullmatch(name))
+    first = _values(steps[0])
+    is_annotation = bool(_ANNOTATION.fullmatch(name))
     packed = isinstance(first, bytes) or steps[0].HasField("float_list")
     if packed and not is_annotation and not _is_string(name, first):
         frame = np.frombuffer(first, np.uint8) if isinstance(first, bytes) else first
@@ -188,7 +193,8 @@ def _frames(name: str, feature_list: Any) -> tuple[Any, Field]:
         if frames is not None:
             return frames, Field("feature", frames.dtype.name, len(frame), is_feature=True)
     values = [_values(step) for step in steps]
-    kinds, widths = {step.WhichOneof("kind") for step in steps}, sorted(set(map(len, values)))
+    kinds = {step.WhichOneof("kind") for step in steps}
+    widths = sorted(set(map(len, values)))
     width = widths[0] if len(widths) == len(kinds) == 1 else None
     dtype = _DTYPES[steps[0].WhichOneof("kind")]
     if any(isinstance(value, list) for value in values) and dtype != "float32":
@@ -209,7 +215,8 @@ def _stack_serialized(feature_list: Any, first: np.ndarray) -> np.ndarray | None
     """
     data = np.frombuffer(feature_list.SerializeToString(), np.uint8)
     # The payload in its list, that in a Feature, and that in the FeatureList.
-    steps, feature_size = feature_list.feature, _wrapped(_wrapped(first.nbytes))
+    steps = feature_list.feature
+    feature_size = _wrapped(_wrapped(first.nbytes))
     size = _wrapped(feature_size)
     if len(data) != size * len(steps) or steps[0].ByteSize() != feature_size:
         return None

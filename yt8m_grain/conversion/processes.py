@@ -37,7 +37,8 @@ class Channel:
     """Carries lines of JSON between a worker and its parent."""
 
     def __init__(self, connection: socket.socket) -> None:
-        self._socket, self._lines = connection, connection.makefile("rb")
+        self._socket = connection
+        self._lines = connection.makefile("rb")
 
     def send(self, message: Mapping[str, Any]) -> None:
         with _explaining_death():
@@ -46,7 +47,8 @@ class Channel:
     def receive(self) -> dict[str, Any]:
         """The next message. If the other side failed, this raises its error."""
         with _explaining_death():
-            if not (line := self._lines.readline()).endswith(b"\n"):
+            line = self._lines.readline()
+            if not line.endswith(b"\n"):
                 raise ConnectionError
         message = json.loads(line)
         if "error" in message:
@@ -89,11 +91,12 @@ def serve(entry: Callable[[Channel], None], descriptor: int) -> None:
     try:
         entry(channel)
     except Exception as error:
-        kind, text = "other", traceback.format_exc()
-        if isinstance(error, DataError | OSError):
-            kind, text = (
-                ("os", explained(error)) if isinstance(error, OSError) else ("data", str(error))
-            )
+        if isinstance(error, DataError):
+            kind, text = "data", str(error)
+        elif isinstance(error, OSError):
+            kind, text = "os", explained(error)
+        else:
+            kind, text = "other", traceback.format_exc()
         try:
             channel.send({"kind": kind, "error": text})
         finally:

@@ -36,7 +36,8 @@ def run_conversion(
     runner: Runner, sources: list[Source], destination: files.PathLike, options: Options
 ) -> Dataset:
     """Converts TFRecords. `runner` calls `convert_shard` on each job that is not yet done."""
-    accept, parser = options.accepted, options.parser()
+    accept = options.accepted
+    parser = options.parser()
     table = parser.labels.read(accept) if parser.labels else None
     vocabulary = table.vocabulary if table else as_vocabulary(options.vocabulary)
     with claim(destination, options.overwrite) as place:
@@ -170,7 +171,8 @@ def _finish_shards(runner: Runner, place: Destination, jobs: list[Job]) -> list[
 
 def finished_jobs(place: Destination, jobs: list[Job]) -> dict[int, Receipt]:
     """The receipts that earlier runs left, by the job's number, if their shards are still there."""
-    noted, present = files.listing(place.work), files.listing(place.folder)
+    noted = files.listing(place.work)
+    present = files.listing(place.folder)
     done = {}
     for number, receipt in _receipts([job for job in jobs if job.receipt_name in noted]).items():
         if receipt.part:
@@ -187,9 +189,10 @@ def _receipts(jobs: list[Job]) -> dict[int, Receipt]:
 
 
 def _check_same_work(place: Destination, sources: list[Source]) -> None:
-    """Days of work on other sources must not be lost to a mistyped destination."""
+    """Refuses a folder with unfinished work on other sources, which may have taken days."""
     names = [name for name in files.listing(place.work) if name.endswith(".receipt")]
-    wanted, other = {source.path for source in sources}, None
+    wanted = {source.path for source in sources}
+    other = None
     for name in names:
         receipt = Receipt.load(f"{place.work}/{name}")
         if wanted & receipt.reports.keys():

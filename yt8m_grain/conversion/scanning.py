@@ -62,7 +62,8 @@ def scan(
 
 class _Hashers:
     def __init__(self, with_md5: bool) -> None:
-        self.xxh3, self.size = xxhash.xxh3_128(), 0
+        self.xxh3 = xxhash.xxh3_128()
+        self.size = 0
         self.md5 = hashlib.md5(usedforsecurity=False) if with_md5 else None
 
     def update(self, data: Any) -> None:
@@ -76,7 +77,8 @@ def read_records(
     source: Source, hasher: Any, layout: list[str], progress: Progress
 ) -> Generator[bytes | DataError, None, None]:
     """Each record, or what is wrong with it. `hasher` gets the whole file."""
-    reported, size = 0, None if source.md5 else source.size
+    reported = 0
+    size = None if source.md5 else source.size
     try:
         with files.open_file(source.path, size, source.stays_on_host) as file:
             try:
@@ -133,7 +135,8 @@ class _Scan:
         self.faults: list[_Fault] = []
         self._kinds: list[_Kind] = []
         self._non_finite = contents.NonFinite()
-        self._number, self._largest_label = -1, -1
+        self._number = -1
+        self._largest_label = -1
         self._attached = self._unlisted = 0
         self._last_id = b""
 

@@ -26,7 +26,7 @@ class Survey(NamedTuple):
 
 
 def survey(sources: Sequence[Source], parser: Parser, accept: Collection[str]) -> Survey:
-    """Also warns of what the first records show. Bad ones are left for the conversion to name."""
+    """Finds the form of the labels, and warns of what the first records show. It skips bad ones."""
     lenient = dataclasses.replace(parser, label_rows=LabelRows(dtype="float32"))
     first: list[Example] = []
     given, indices = [], 0

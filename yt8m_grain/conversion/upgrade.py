@@ -118,7 +118,8 @@ def _rewritten(old: Dataset, file: _OldFile, place: Destination, progress: Progr
 
 
 def _rewrite(old: Dataset, file: _OldFile, place: Destination) -> Part:
-    table, reader = file.table, old.reader(file.table)
+    table = file.table
+    reader = old.reader(file.table)
     names = [name for name in old.schema.fields if old.index.has_field(table, name)]
     starts = {name: old.index.column(table, f"start/{name}") for name in names}
     counts = {name: old.index.column(table, f"count/{name}") for name in names}

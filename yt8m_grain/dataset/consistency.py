@@ -56,7 +56,8 @@ def has_ids_of_both_releases(dataset: Dataset) -> bool:
     if not RELEASE_FEATURES & dataset.schema.fields.keys():
         return False
     lengths = dataset.index.id_lengths()
-    old, new = np.count_nonzero(lengths == 11), np.count_nonzero(lengths == 4)
+    old = np.count_nonzero(lengths == 11)
+    new = np.count_nonzero(lengths == 4)
     return bool(old and new and old + new == len(lengths))
 
 
@@ -106,7 +107,8 @@ def check_vocabularies(datasets: Sequence[Dataset], accept: Collection[str]) -> 
             if stored.vocabulary:
                 by_content[stored.vocabulary.hash] = folder, dataset
     for (folder, dataset), (other, other_dataset) in itertools.combinations(by_content.values(), 2):
-        first, second = dataset.vocabularies[folder], other_dataset.vocabularies[other]
+        first = dataset.vocabularies[folder]
+        second = other_dataset.vocabularies[other]
         for index in first.differing(second):
             raise DataError(
                 f"Class {index} has two names: {first.names[index]!r} in {folder}, and "
@@ -143,7 +145,8 @@ def _warn_of_copies(dataset: Dataset, origins: list[Origin]) -> bool:
     for origin in origins:
         firsts = [seen.setdefault(content, origin) for content in origin.contents]
         copies += [(origin, first) for first in firsts if first is not origin][:1]
-    count, example = sum(min(a.videos, b.videos) for a, b in copies), ""
+    count = sum(min(a.videos, b.videos) for a, b in copies)
+    example = ""
     if copies:
         example = f", as {copies[0][0].name} repeats {copies[0][1].name}"
     if len(dataset.manifests) > 1:
@@ -162,7 +165,9 @@ def _warn_of_copies(dataset: Dataset, origins: list[Origin]) -> bool:
 
 
 def _origins(dataset: Dataset) -> Iterator[Origin]:
-    labels, digests, first = dataset.index.labels(), dataset.index.digests("video"), 0
+    labels = dataset.index.labels()
+    digests = dataset.index.digests("video")
+    first = 0
     for folder, stored in zip(dataset.folders, dataset.manifests):
         whole = {"name": "", "records": stored.index.records}
         for source in stored.origin["sources"] or [whole]:

@@ -178,9 +178,7 @@ class Dataset:
         return self.index.labels().owners_of(wanted.tolist())
 
     def by_id(self, id: str | bytes) -> dict[str, Any]:
-        """The first video with this id, as `dataset[i]` gives it. Raises `KeyError` if there is
-        none.
-        """
+        """The first video with this id, as `dataset[i]` gives it, or else a `KeyError`."""
         key = id.encode() if isinstance(id, str) else bytes(id)
         matches = np.flatnonzero(self.index.id_hashes == hash_ids([key]))
         if not len(matches):

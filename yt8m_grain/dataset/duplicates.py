@@ -16,7 +16,8 @@ _COMPARED_PAIRS = 16
 
 def check_ids(dataset: Dataset, with_copies: bool = False) -> None:
     """Warns if videos share their id and their features. Exact copies count `with_copies`."""
-    hashes, digests = dataset.index.id_hashes, dataset.index.digests("video")
+    hashes = dataset.index.id_hashes
+    digests = dataset.index.digests("video")
     ordered = np.sort(hashes)
     repeated = ordered[1:][ordered[1:] == ordered[:-1]]
     if not len(repeated):

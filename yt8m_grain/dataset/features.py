@@ -60,10 +60,12 @@ def serialized_tensor(name: str) -> str:
 
 
 def _feature(dataset: Dataset, name: str, asked: str | None) -> Feature:
-    home, extras = dataset.home(name), list(dataset.extras)
+    home = dataset.home(name)
+    extras = list(dataset.extras)
     field = home.schema.fields.get(name)
     if field is None or not home.index.has_field("video", name):
-        hint, more = nearest(name, [*home.schema.fields, *extras]), f", and extra_inputs {extras}"
+        hint = nearest(name, [*home.schema.fields, *extras])
+        more = f", and extra_inputs {extras}"
         raise DataError(
             f"{dataset.path} has no feature {name!r}.{hint} It "
             f"holds {dataset.schema}{more if extras else ''}. Choose from those in feature_names, "

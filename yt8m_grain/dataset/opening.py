@@ -43,7 +43,7 @@ def _cached_index(path: str, stored: Manifest) -> np.ndarray | None:
 
 
 def _check_sizes(folder: str, stored: Manifest) -> None:
-    """A remote folder is never listed. Its bad files are noticed when they are read."""
+    """Checks the sizes of a local dataset's files. A remote folder is never listed."""
     if not files.is_remote(folder):
         entries = files.listing(folder)
         for file in stored.stored_files():
@@ -54,7 +54,8 @@ def _check_sizes(folder: str, stored: Manifest) -> None:
 
 def _checked(folder: str, file: StoredFile) -> np.ndarray:
     """A whole file. It is read and not mapped, so overwriting it later does no harm."""
-    path, is_remote = f"{folder}/{file.name}", files.is_remote(folder)
+    path = f"{folder}/{file.name}"
+    is_remote = files.is_remote(folder)
     for _ in range(3 if is_remote else 1):
         try:
             data = ranges.read(path, file.size) if is_remote else np.fromfile(path, np.uint8)

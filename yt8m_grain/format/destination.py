@@ -22,7 +22,7 @@ OVERWRITE = "Choose another destination, or pass --overwrite (overwrite=True)"
 
 
 class Destination:
-    """Shards gather beside whatever is there. Writing the manifest makes them the dataset."""
+    """A folder in which shards gather, until writing the manifest makes them its dataset."""
 
     def __init__(self, folder: str, overwrite: bool) -> None:
         self.folder = folder
@@ -98,7 +98,7 @@ class Destination:
             file.write(data)
 
     def _renumber(self, table: str, shard: StoredFile, number: int) -> StoredFile:
-        """A shard kept from an earlier run moves if sources before it have come or gone."""
+        """Gives a shard its final number, which changes if sources before it have come or gone."""
         name = manifest.shard_name(table, number, shard.name.split(".")[0].split("-")[-1])
         if name != shard.name:
             files.rename(f"{self.folder}/{shard.name}", f"{self.folder}/{name}")

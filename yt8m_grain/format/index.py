@@ -130,7 +130,8 @@ class Index:
     def ids(self, videos: Numbers) -> Shaped[np.ndarray, " R"]:
         """An object array of bytes. Video -1 has the empty id."""
         stored = self._list("id")
-        (starts, counts), text = stored.spans(videos), stored.values.data
+        (starts, counts) = stored.spans(videos)
+        text = stored.values.data
         ids = np.empty(len(videos), object)
         ids[:] = [bytes(text[a:b]) for a, b in zip(starts.tolist(), (starts + counts).tolist())]
         return ids
@@ -144,12 +145,11 @@ class Index:
             h.view(np.uint8)[7::8] >> max(8 - bits, 4) for h in (self.id_hashes, hashes)
         )
         for part in range(1 << min(bits, 4)):
-            videos, found = (
-                _sorted_part(self.id_hashes, ours == part),
-                _sorted_part(hashes, theirs == part),
-            )
+            videos = _sorted_part(self.id_hashes, ours == part)
+            found = _sorted_part(hashes, theirs == part)
             if len(found):
-                wanted, listed = self.id_hashes[videos], hashes[found]
+                wanted = self.id_hashes[videos]
+                listed = hashes[found]
                 found[:-1][listed[1:] == listed[:-1]] = TWICE
                 at = listed.searchsorted(wanted).clip(max=len(listed) - 1)
                 places[videos] = np.where(listed[at] == wanted, found[at], ABSENT)
@@ -189,7 +189,8 @@ class Index:
     def find_segments(self, videos: Numbers, low: Numbers, high: Numbers) -> Numbers:
         """For each video, a rated segment of it that starts in `[low, high]`, or -1."""
         first, counts = self.segments.spans(videos)
-        segments, rows = ranges(first, counts), np.arange(len(videos)).repeat(counts)
+        segments = ranges(first, counts)
+        rows = np.arange(len(videos)).repeat(counts)
         starts = self.segments.values[segments]
         inside = (low[rows] <= starts) & (starts <= high[rows])
         found = np.full(len(videos), -1)

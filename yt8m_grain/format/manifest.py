@@ -136,7 +136,8 @@ def parse(data: bytes, path: str) -> Manifest:
     damaged = DataError(f"{path} is damaged. {REPAIR}")
     try:
         body = json.loads(data)
-        version, checksum = int(body["version"]), body.pop("checksum", None)
+        version = int(body["version"])
+        checksum = body.pop("checksum", None)
     except (ValueError, KeyError, TypeError, RecursionError, OverflowError):
         raise damaged from None
     if version > VERSION:

@@ -34,7 +34,11 @@ class Scaled:
 
 
 class Codes(np.ndarray):
-    """uint8 codes that remember their range, so that writing them elsewhere keeps it."""
+    """uint8 codes that remember their range, so that writing them elsewhere keeps it.
+
+    This is a subclass because the array passes through the user's own code, from `dataset[i]` to
+    `write`, where nothing else goes with it.
+    """
 
     quantized: tuple[float, float] | None = None
 

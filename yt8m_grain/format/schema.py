@@ -109,7 +109,8 @@ def _merge(name: str, known: Field | None, new: Field | None) -> Field:
             but = "have" if new is None else "lack"
             raise DataError(f"it {has} the feature {name!r} ({field}), which the others {but}")
         return field._replace(always=False)
-    always, is_feature = known.always and new.always, known.is_feature or new.is_feature
+    always = known.always and new.always
+    is_feature = known.is_feature or new.is_feature
     if is_feature and not always:
         raise DataError(f"the feature {name!r} is in some examples and not in others")
     if known.dtype is None or new.dtype is None:
@@ -123,7 +124,7 @@ def _merge(name: str, known: Field | None, new: Field | None) -> Field:
 
 
 def _flat_frames_hint(name: str, known: Field, new: Field) -> str:
-    """Vectors of different lengths are often frames that were flattened, or labels of frames."""
+    """A remedy for vectors of different lengths, which are often flattened frames."""
     if known.source != "context" or not (known.width and new.width):
         return ""
     width = math.gcd(known.width, new.width)

@@ -39,7 +39,8 @@ class ShardWriter(contextlib.AbstractContextManager["ShardWriter"]):
         self._folder, self._number = folder, number
         self._cleanup = contextlib.ExitStack()
         self._videos, self._segments = self._table("video"), self._table("segment")
-        self._id_hashes, self._scores = array.array("Q"), array.array("f")
+        self._id_hashes = array.array("Q")
+        self._scores = array.array("f")
         self.size = 0
 
     def _table(self, name: str) -> TableWriter:
@@ -51,7 +52,8 @@ class ShardWriter(contextlib.AbstractContextManager["ShardWriter"]):
 
     def add(self, example: Example) -> None:
         """Writes one video. A `DataError` leaves the shard as it was."""
-        ratings, fields = example.ratings(), example.schema.fields
+        ratings = example.ratings()
+        fields = example.schema.fields
         # Sorted, because the order of keys in TFRecords varies from record to record.
         values = {name: example.values[name] for name in sorted(example.values)}
         located = {name: fields[name] for name in values if name not in RATINGS}

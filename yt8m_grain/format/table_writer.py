@@ -22,7 +22,8 @@ class TableWriter:
     def __init__(self, name: str, path: str) -> None:
         self.name, self._path = name, path
         # Packed arrays, because a source can have millions of records.
-        self.sizes, self._digests = array.array("q"), array.array("Q")
+        self.sizes = array.array("q")
+        self._digests = array.array("Q")
         self._entries: dict[str, array.array[Any]] = {}
         self._items: dict[str, array.array[int]] = {}
         self._file: GrowingFile | None = None

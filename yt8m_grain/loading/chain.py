@@ -39,7 +39,8 @@ class Chain:
         The batches of a list are made as one, and then split. That spares most of the work in
         Python, which is what limits small batches.
         """
-        rows, bundles_per_block = self.positions.count, max(self.steps_per_block // bundled, 1)
+        rows = self.positions.count
+        bundles_per_block = max(self.steps_per_block // bundled, 1)
         size = bundles_per_block * bundled
         firsts = grain.MapDataset.range(0, len(steps), size)
         blocks = firsts.map(lambda first: steps[first : first + size])

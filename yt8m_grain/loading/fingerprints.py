@@ -38,7 +38,7 @@ def _is_balanced(stages: Stages) -> bool:
 
 
 def _feature_names(stages: Stages) -> str | None:
-    """Features choose frames too: a video is as long as the shortest of them."""
+    """The features, unless they are the default. A video is as long as the shortest of them."""
     is_default = set(stages.names) == set(stages.dataset.schema.default_features())
     return None if is_default else _listed(stages.names)
 
@@ -61,7 +61,7 @@ def _of_list(stages: Stages, option: str) -> str | None:
 
 
 def _frame_sampling(stages: Stages) -> str | None:
-    """`sample_random_frames` stands for the other two methods."""
+    """The method, unless `sample_random_frames` stands for it."""
     return None if stages.config.sampling in ("random", "run") else stages.config.sampling
 
 
@@ -93,7 +93,7 @@ _RESOLVED: dict[str, Callable[[Stages], Any]] = {
 
 
 def current(stages: Stages) -> Fingerprint:
-    """Defaults are left out, so that a field added later leaves old states valid."""
+    """The fingerprint. Defaults are left out, so that a new field leaves old states valid."""
     entries: Fingerprint = {}
     for field in dataclasses.fields(stages.config):
         role = field.metadata["fingerprint"]
@@ -137,7 +137,7 @@ def changes(before: Fingerprint, now: Fingerprint, version: int) -> str:
 
 
 def _changes_of_version_1(names: list[str], before: Fingerprint, now: Fingerprint) -> str:
-    """There, one hash stands for all the kinds of weight, so it cannot tell which changed."""
+    """As `changes`. One hash stands for all the kinds of weight, so they are named together."""
     weights = [name for name in names if name in _EXPLANATORY and name in before and name in now]
     clauses = [_change(name, before, now) for name in names if name not in weights]
     if weights:
@@ -148,7 +148,8 @@ def _changes_of_version_1(names: list[str], before: Fingerprint, now: Fingerprin
 def _change(name: str, before: Fingerprint, now: Fingerprint) -> str:
     if name == "data":
         return "the data in input_path is not the same"
-    old, new = shown(before, name), shown(now, name)
+    old = shown(before, name)
+    new = shown(now, name)
     return f"{name} was changed" if old == new else f"{name} was {old} and is now {new}"
 
 

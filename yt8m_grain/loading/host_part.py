@@ -38,7 +38,8 @@ def plan_reads(stages: Stages, positions: Positions, ways: int) -> Dataset:
         positions: This host's share of the stream.
         ways: The count of devices that split the batch.
     """
-    dataset, tables = stages.dataset, list(stages.tables())
+    dataset = stages.dataset
+    tables = list(stages.tables())
     stored = [shard for name, table in tables for shard in dataset.home(name).shards(table)]
     all_fits = machine.fits_in_memory(sum(shard.file.size for shard in stored))
     if all_fits and not any(shard.cache_folder for shard in stored):
@@ -62,7 +63,8 @@ class _Part(NamedTuple):
 
     @classmethod
     def of(cls, stages: Stages, name: str, table: Table, positions: Positions) -> "_Part":
-        home, before = stages.dataset.home(name), _rows_before(stages)
+        home = stages.dataset.home(name)
+        before = _rows_before(stages)
         videos = stages.dataset.in_home(name, stages.rows.videos_at(np.arange(len(before) - 1)))
         before_here = _rows_here(before, positions, stages.config.is_shuffled)
         rows = np.bincount(videos, np.diff(before), len(home))
@@ -86,14 +88,18 @@ def _rows_before(stages: Stages) -> np.ndarray:
 
 def _plan(part: _Part, fits: bool, positions: Positions, config: DataConfig, ways: int) -> ReadPlan:
     """Chooses the pieces that are worth fetching whole."""
-    dataset, cache, shards = part.dataset, part.dataset.cache, part.dataset.shards(part.table)
+    dataset = part.dataset
+    cache = part.dataset.cache
+    shards = part.dataset.shards(part.table)
     is_cached = np.array([bool(shard.cache_folder) for shard in shards], bool)
     if cache is None or not is_cached.any():
         return ReadPlan(fits)
     shuffle = config.is_shuffled
-    pieces, limit = Pieces(dataset.index, part.table, shards), cache.limit
+    pieces = Pieces(dataset.index, part.table, shards)
+    limit = cache.limit
     sizes = pieces.sizes * is_cached[pieces.shards]
-    by_all, by_this = pieces.share(part.by_all), pieces.share(part.by_this)
+    by_all = pieces.share(part.by_all)
+    by_this = pieces.share(part.by_this)
     needed = int(sizes[by_this > 0].sum())
     is_small = pieces.sizes.sum() < _SMALL_RECORD_BYTES * len(part.by_all)
     worth = by_this >= 0.5
@@ -144,7 +150,8 @@ def _rows_here(counts: np.ndarray, positions: Positions, shuffle: bool) -> np.nd
     if not stream.groups:
         steps, rest = np.divmod(counts, stream.batch_size)
         return steps * len(mine) + np.interp(rest, np.arange(len(held)), held)
-    per_group, length = stream.batch_size // stream.groups, stream.rows_per_epoch // stream.groups
+    per_group = stream.batch_size // stream.groups
+    length = stream.rows_per_epoch // stream.groups
     return np.interp(
         counts, np.arange(stream.groups + 1) * length, held[::per_group] / per_group * length
     )

@@ -37,7 +37,8 @@ def check_same(ours: dict[str, Any], remedy: str) -> None:
 
 
 def _difference(name: str, first: dict[str, Any], second: dict[str, Any]) -> str:
-    one, other = shown(first, name), shown(second, name)
+    one = shown(first, name)
+    other = shown(second, name)
     subject = "the data in input_path" if name == "data" else name
     return f"{subject} is not the same" if one == other else f"{subject} is {one} and {other}"
 

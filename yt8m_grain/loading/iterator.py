@@ -48,8 +48,10 @@ class BatchIterator(grain.DatasetIterator[Batch]):
 
     def __init__(self, pipeline: _Pipeline) -> None:
         self._pipeline, self._position = pipeline, 0
-        self._lock, self._process = threading.Lock(), os.getpid()
-        self._measures, self._waits = pipeline.needs_size, pipeline.must_wait()
+        self._lock = threading.Lock()
+        self._process = os.getpid()
+        self._measures = pipeline.needs_size
+        self._waits = pipeline.must_wait()
         self._is_closed, self._may_bundle, self._is_new = False, True, True
         self._ready: collections.deque[Batch] = collections.deque()
         self._prefetch = pipeline.prefetching(0, self._may_bundle)

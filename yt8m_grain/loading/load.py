@@ -68,9 +68,12 @@ def load(
 
     values = [*stages.values(), *(t for t in added if t.phase is not Phase.PLAN)]
     placement, on_device = None, False
-    rows, ways, cores = None, 1, machine.usable_cores()
+    rows = None
+    ways = 1
+    cores = machine.usable_cores()
     if isinstance(sharding, ShardOptions):
-        rows, ways = ranks.rows_of(sharding, config.global_batch_size), sharding.shard_count
+        rows = ranks.rows_of(sharding, config.global_batch_size)
+        ways = sharding.shard_count
         cores = ranks.cores_of(sharding)
     elif sharding is not None:
         on_device = _computes_on_device(config, sharding, added)

@@ -44,7 +44,8 @@ class Pipeline(grain.IterDataset[Batch]):
         super().__init__()
         self._config, self._chain = stages.config, chain
         self._expected_bytes = stages.batch_bytes(chain.positions.count)
-        self.stream, self.states = chain.positions.stream, state.States(stages)
+        self.stream = chain.positions.stream
+        self.states = state.States(stages)
         self.steps_per_epoch = self.stream.steps_per_epoch
         self.has_made_a_pass = self._has_warned = False
         self._cores = self._config.num_workers or cores
@@ -61,6 +62,12 @@ class Pipeline(grain.IterDataset[Batch]):
 
     def __iter__(self) -> BatchIterator:
         return BatchIterator(self)
+
+    @property
+    def delivered_rows(self) -> slice | np.ndarray:
+        """The rows of each global batch that a batch has: all of them, or one rank's."""
+        rows = self._chain.positions.rows
+        return slice(None) if rows is None or self._chain.placement else rows
 
     def warn_of_repeat(self) -> None:
         """Warns once that a second pass over a finite, shuffled stream has the same order."""
@@ -97,7 +104,8 @@ class Pipeline(grain.IterDataset[Batch]):
 
     def prefetching(self, position: int, may_bundle: bool) -> Prefetch:
         """Grain's iterator over the batches from `position` on, and what makes them."""
-        count, bundled = min(self._cores, _MAX_THREADS), 1
+        count = min(self._cores, _MAX_THREADS)
+        bundled = 1
         depth = count + _READY
         if self.must_wait():  # These threads mostly wait, so that later steps' requests are sent.
             rows = self._chain.positions.count

@@ -60,7 +60,8 @@ class Placement(Transform):
         self._sharding, self._batch_size, self.ways = sharding, batch_size, ways
         held = by_rows(sharding).addressable_devices_indices_map((batch_size,))
         starts = {device: index[0].start or 0 for device, index in held.items() if index}
-        distinct, share = sorted(set(starts.values())), batch_size // ways
+        distinct = sorted(set(starts.values()))
+        share = batch_size // ways
         self.rows = (np.array(distinct)[:, None] + np.arange(share)).ravel()
         # This host's rows of each part of the global batch, by the part's first row.
         self._parts = {start: slice(n * share, (n + 1) * share) for n, start in enumerate(distinct)}
@@ -80,7 +81,7 @@ class Placement(Transform):
         raise DataError(NO_PROCESSES)
 
     def map(self, batch: Batch) -> Batch:
-        """`batch` holds `self.rows`. Ids and strings stay on the host, and the rest is placed."""
+        """Places this host's rows on its devices. Ids and strings stay on the host."""
         arrays = {}
         for key, value in batch.items():
             if key not in ID_KEYS:
@@ -139,8 +140,10 @@ class Placement(Transform):
         )
 
     def _assemble(self, *shares: jax.Array) -> jax.Array:
-        shape, kind = (self._batch_size, *shares[0].shape[1:]), self._sharding.memory_kind
-        sharding, parts = self._fitted(shape), list(shares)
+        shape = (self._batch_size, *shares[0].shape[1:])
+        kind = self._sharding.memory_kind
+        sharding = self._fitted(shape)
+        parts = list(shares)
         if any(sharding.spec[1:]):
             held = sharding.addressable_devices_indices_map(shape)
             parts = [part[:, *held[device][1:]] for part, device in zip(parts, self._local_rows)]  # type: ignore[index]
@@ -164,7 +167,8 @@ def _check_narrowing(key: str, array: np.ndarray) -> None:
     """Unless 64-bit types are enabled, JAX cuts them to 32 bits without a word."""
     if array.dtype.kind not in "iuf" or jax.config.jax_enable_x64:  # type: ignore[attr-defined]
         return
-    narrow, extremes = jax.dtypes.canonicalize_dtype(array.dtype), (array.min(), array.max())
+    narrow = jax.dtypes.canonicalize_dtype(array.dtype)
+    extremes = (array.min(), array.max())
     remedy = 'Subtract an offset or rescale it, or call jax.config.update("jax_enable_x64", True).'
     if array.dtype.kind != "f":
         beyond = [x for x in extremes if not np.iinfo(narrow).min <= x <= np.iinfo(narrow).max]

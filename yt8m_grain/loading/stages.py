@@ -243,7 +243,7 @@ class Stages:
 
     @property
     def _arrays(self) -> dict[str, list[Feature]]:
-        """Features of one type and range are concatenated before dequantizing, and others after."""
+        """The features in each array that is dequantized. Alike ones are concatenated first."""
         if self._concatenates_first:
             return {"video_matrix": self._numeric}
         return {feature.name: [feature] for feature in self._numeric}

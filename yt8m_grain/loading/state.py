@@ -21,14 +21,14 @@ class States:
 
     def __init__(self, stages: Stages) -> None:
         self.fingerprint = fingerprints.current(stages)
-        self._of_version_1 = fingerprints.of_version_1(stages, self.fingerprint)
+        self.of_version_1 = fingerprints.of_version_1(stages, self.fingerprint)
 
     def make(self, position: int) -> dict[str, Any]:
         return {"version": VERSION, "position": position, "fingerprint": dict(self.fingerprint)}
 
     def position_of(self, state: Any, allow_changes: bool) -> int:
         version, position, theirs = _parts(state)
-        ours = self._of_version_1 if version == 1 else self.fingerprint
+        ours = self.of_version_1 if version == 1 else self.fingerprint
         changes = fingerprints.changes(theirs, ours, version)
         if changes and not allow_changes:
             error = OtherStreamError(
@@ -51,7 +51,8 @@ def _parts(state: Any) -> tuple[int, int, fingerprints.Fingerprint]:
     try:
         version = int(state["version"])
         if version <= VERSION:
-            position, fingerprint = int(state["position"]), dict(state["fingerprint"])
+            position = int(state["position"])
+            fingerprint = dict(state["fingerprint"])
     except (KeyError, TypeError, ValueError, IndexError, OverflowError):
         raise malformed from None
     if version > VERSION:

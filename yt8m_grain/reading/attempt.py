@@ -42,7 +42,9 @@ class Attempt:
         self._places = source.locate(wanted, route)
 
     def _choose_ranges(self, gaps: Numbers | None) -> np.ndarray:
-        reads, most_ranges, cells = self._work.reads, len(self._work.reads), _NO_CELLS
+        reads = self._work.reads
+        most_ranges = len(self._work.reads)
+        cells = _NO_CELLS
         if gaps is None or not gaps.any():
             gaps = _NO_GAPS
         else:
@@ -57,9 +59,11 @@ class Attempt:
         """Does the reads whose bytes the source has. Returns whether all the reads succeeded."""
         if not pace.batches_until_warm:
             return self._run(pace)
-        from_disk, read = _bytes_from_disk(), self._traffic[..., 0].sum()
+        from_disk = _bytes_from_disk()
+        read = self._traffic[..., 0].sum()
         succeeded = self._run(pace)
-        from_disk, read = _bytes_from_disk() - from_disk, self._traffic[..., 0].sum() - read
+        from_disk = _bytes_from_disk() - from_disk
+        read = self._traffic[..., 0].sum() - read
         is_warm = from_disk <= _COLD_SHARE * read
         pace.batches_until_warm = max(pace.batches_until_warm - 1, 0) if is_warm else _WARM_BATCHES
         return succeeded
@@ -106,7 +110,8 @@ class Attempt:
         return outcomes
 
     def _call(self, chosen: Numbers, patience: int = 0) -> tuple[int, int]:
-        work, traffic = self._work, np.zeros(self._traffic.shape, np.int64)
+        work = self._work
+        traffic = np.zeros(self._traffic.shape, np.int64)
         scratch = buffers.scratch(kernel.RECORD_START + work.largest)
         tables = work.reads, chosen, self._ranges, self._places.table, *work.tables
         outcome = kernel.read_records(*tables, traffic, scratch, patience)
@@ -116,7 +121,8 @@ class Attempt:
 
 def copy_verified(work: Work) -> None:
     """Does reads whose records are all in memory and checked."""
-    scratch, traffic = np.empty(kernel.RECORD_START, np.uint8), np.zeros((1, 1, 2), np.int64)
+    scratch = np.empty(kernel.RECORD_START, np.uint8)
+    traffic = np.zeros((1, 1, 2), np.int64)
     nowhere = np.zeros(1, tasks.RANGE), Places.nowhere(1).table
     everything = np.arange(len(work.reads))
     kernel.read_records(work.reads, everything, *nowhere, *work.tables, traffic, scratch, 0)

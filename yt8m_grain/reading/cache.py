@@ -33,7 +33,8 @@ class Cache:
     """A folder that may hold up to `limit` bytes. No failure of its disk raises an error."""
 
     def __init__(self, cache_dir: files.PathLike | None, cache_bytes: int | None) -> None:
-        self.root, self._asked = cache_files.root_of(cache_dir), cache_bytes
+        self.root = cache_files.root_of(cache_dir)
+        self._asked = cache_bytes
         if files.is_remote(self.root):
             raise DataError(f"cache_dir is {self.root}. Give a folder on this host.")
         self._room, self._next_survey, self._pause = 0, 0.0, _SURVEY_SECONDS
@@ -132,7 +133,8 @@ class Cache:
                 f"yt8m-grain: the cache in {self.root} cannot be written, so rows that it lacks "
                 f"are read from their source: {explained(error, 'Set cache_dir to a folder.')}"
             )
-        self.has_failed, self._pause = True, self._pause * (2 if self._room else 1)
+        self.has_failed = True
+        self._pause = self._pause * (2 if self._room else 1)
         self._room, self._next_survey = 0, time.monotonic() + self._pause
 
 

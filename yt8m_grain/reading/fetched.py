@@ -133,7 +133,8 @@ class FetchedSource:
             return Refusal.NO_ROOM
         if is_busy:
             return Refusal.BUSY
-        start, size = int(self._pieces.starts[piece]), int(self._pieces.sizes[piece])
+        start = int(self._pieces.starts[piece])
+        size = int(self._pieces.sizes[piece])
         return self._cache.fetch(path, Request(shard.path, start, start + size))
 
     def _request(self, ranges: Ranges, pieces: Numbers) -> Places:
@@ -146,7 +147,8 @@ class FetchedSource:
         is_first[1:] |= np.diff((ranges.starts - run_starts) // _MERGED_BYTES) != 0
         firsts = np.flatnonzero(is_first)
         paths = [self._shards[shard].path for shard in shards[firsts].tolist()]
-        starts, stops = ranges.starts[firsts], np.maximum.reduceat(ranges.stops, firsts)
+        starts = ranges.starts[firsts]
+        stops = np.maximum.reduceat(ranges.stops, firsts)
         bundle = Bundle(list(map(Request, paths, starts.tolist(), stops.tolist())))
         try:
             bundle.send().wait()
@@ -173,7 +175,8 @@ def _in_replies(bundle: Bundle, requests: Numbers) -> Places:
 def _piece_paths(shards: Sequence[Shard], pieces: Pieces) -> Callable[[int], str]:
     def path_of(piece: int) -> str:
         shard = shards[pieces.shards[piece]]
-        start, size = pieces.starts[piece], pieces.sizes[piece]
+        start = pieces.starts[piece]
+        size = pieces.sizes[piece]
         return cache_files.piece_path(shard.cache_folder, shard.file.hash, start, size)
 
     return path_of

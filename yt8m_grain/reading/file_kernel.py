@@ -89,7 +89,9 @@ def read_memory(shard: int, offset: int, size: int, target: int) -> None:
     while size > 0:
         length = min(size, BLOCK_DATA - offset % BLOCK_DATA)
         copy(target, address_in(shard, offset), length, False)
-        offset, target, size = offset + length, target + length, size - length
+        offset = offset + length
+        target = target + length
+        size = size - length
 
 
 @helper
@@ -102,8 +104,10 @@ def read_file(
     while position < end:
         count, at = 0, position
         while at < end and count < _MAX_VECTORS:
-            block, within = at // BLOCK_BYTES, at % BLOCK_BYTES
-            address, length = workspace + _DROPPED, BLOCK_HEADER - within
+            block = at // BLOCK_BYTES
+            within = at % BLOCK_BYTES
+            address = workspace + _DROPPED
+            length = BLOCK_HEADER - within
             if length <= 0:
                 address = target + at - (block + 1) * BLOCK_HEADER - offset
                 length = min(BLOCK_BYTES - within, end - at)

@@ -84,14 +84,18 @@ def _shard_to_check_in(read: np.record, place: np.record) -> int:
 @helper
 def _bring(read: np.record, ranges: np.ndarray, places: np.ndarray, scratch: int) -> int:
     """Puts a record's ranges where they belong in the scratch memory. Returns as `read_file`."""
-    first_place, descriptor, outcome = places[read.first_range], -1, WHOLE
+    first_place = places[read.first_range]
+    descriptor = -1
+    outcome = WHOLE
     if not first_place.memory:
         descriptor = open_place(first_place)
         if descriptor < 0:
             return last_error()
     for part in range(read.first_range, read.last_range):
-        place, start = places[part], ranges[part].start
-        offset, size = read.offset + start, ranges[part].stop - start
+        place = places[part]
+        start = ranges[part].start
+        offset = read.offset + start
+        size = ranges[part].stop - start
         target = scratch + RECORD_START + start
         if place.memory:
             read_memory(place.memory - place.base, offset, size, target)
@@ -110,17 +114,20 @@ def _checked_unit(
     With a `shard` in memory, the unit is first copied out of it, so that it cannot change after
     the check. Without one, it has been read into the scratch memory.
     """
-    unit, stored = scratch + RECORD_START + start, scratch + RECORD_START + check
+    unit = scratch + RECORD_START + start
+    stored = scratch + RECORD_START + check
     if check + CHECK_BYTES > read.length + read.check_bytes:
         return 0
     if shard:
-        unit, stored = scratch + RECORD_START, scratch + _CHECK
+        unit = scratch + RECORD_START
+        stored = scratch + _CHECK
         read_memory(shard, read.offset + start, size, unit)
         read_memory(shard, read.offset + check, CHECK_BYTES, stored)
     if size < LEAST_HASHED:
         copy(scratch + _PADDED, 0, LEAST_HASHED, False)
         copy(scratch + _PADDED, unit, size, False)
-        unit, size = scratch + _PADDED, LEAST_HASHED
+        unit = scratch + _PADDED
+        size = LEAST_HASHED
     found = _check_of(xxh3.digest(unit, size, _SECRET.ctypes.data), read.digest, np.uint64(start))
     return unit if found == pointer(stored, np.uint32)[0] else 0
 
@@ -144,9 +151,11 @@ def _gather(
     """
     count, size = shape_of(output, field)
     kind, stretched, first_frame = output.kind, row.stretched, read.first_frame
-    steps, target = frames.shape[1], output.address + row.number * output.row_stride
+    steps = frames.shape[1]
+    target = output.address + row.number * output.row_stride
     if kind == STRING:
-        steps, target = 1, pointer(output.address, np.int64)[row.number]
+        steps = 1
+        target = pointer(output.address, np.int64)[row.number]
     if field.start + count * size > read.length:
         read.status = _DAMAGED
         return 0
@@ -187,7 +196,8 @@ def _gather(
 @helper
 def _load(read: np.record, ranges: np.ndarray, places: np.ndarray, scratch: int) -> tuple[int, int]:
     """Brings a record's ranges. Returns their size, and the record's address if it is checked."""
-    outcome, size = _bring(read, ranges, places, scratch), 0
+    outcome = _bring(read, ranges, places, scratch)
+    size = 0
     for part in range(read.first_range, read.last_range):
         size += ranges[part].stop - ranges[part].start
     record = scratch + RECORD_START
@@ -227,8 +237,12 @@ def read_records(
         The count of the reads that succeeded, and that of the slow ones or else `COLD`.
     """
     scratch: int = np.int64(memory.ctypes.data).item()
-    ranges, places, frames = borrowed(ranges), borrowed(places), borrowed(frames)
-    succeeded, slow, faults = 0, 0, major_faults(scratch)
+    ranges = borrowed(ranges)
+    places = borrowed(places)
+    frames = borrowed(frames)
+    succeeded = 0
+    slow = 0
+    faults = major_faults(scratch)
     for done in range(len(chosen)):
         read = reads[chosen[done]]
         place = places[read.first_range]
@@ -248,7 +262,8 @@ def read_records(
             _prefetch(start, next_read.length)
 
         brought, used = 0, 0
-        record, shard = read.verified, _shard_to_check_in(read, place)
+        record = read.verified
+        shard = _shard_to_check_in(read, place)
         read.status = _DONE
         if place.size and ranges[read.last_range - 1].file_stop > place.base + place.size:
             read.status = _UNREADABLE
@@ -263,7 +278,8 @@ def read_records(
                     break
                 next_row = rows[next_read.first_row].number
                 following = next_read, fields[next_read.fields, feature], next_shard, next_row
-                field, output = fields[read.fields, feature], outputs[feature]
+                field = fields[read.fields, feature]
+                output = outputs[feature]
                 used += _gather(
                     read, field, output, rows[entry], frames, record, shard, following, scratch
                 )

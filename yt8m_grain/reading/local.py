@@ -31,7 +31,8 @@ class LocalSource:
     def __init__(self, count: int, path_of: Callable[[int], str]) -> None:
         self._path_of = path_of
         self._strings: dict[int, np.ndarray] = {}
-        self._addresses, self._descriptors = np.zeros(count, np.int64), np.full(count, -1)
+        self._addresses = np.zeros(count, np.int64)
+        self._descriptors = np.full(count, -1)
         self._kept: dict[int, int] = {}
         weakref.finalize(self, _close_all, self._kept).atexit = False
 

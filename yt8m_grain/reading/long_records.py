@@ -36,7 +36,8 @@ class LongRecords:
         """The place in `numbers` and the checked bytes of each long record, as far as they fit."""
         long = (sizes > _LONG_BYTES).nonzero()[0]
         for place in long[sizes[long].cumsum() <= _KEPT_BYTES].tolist():
-            key, mine = (os.getpid(), int(numbers[place])), _Entry(int(sizes[place]))
+            key = (os.getpid(), int(numbers[place]))
+            mine = _Entry(int(sizes[place]))
             entry = self._entries.setdefault(key, mine)
             if entry is mine:
                 self._make_room()

@@ -33,7 +33,8 @@ class MappedSource:
         self._mappings: dict[int, mappings.Mapping] = {}
         self._refused: set[int] = set()
         self._is_safe = True
-        self._review_order, self._next_review = itertools.count(), 0.0
+        self._review_order = itertools.count()
+        self._next_review = 0.0
 
     def gaps(self, owners: Numbers, route: Route) -> Numbers | None:
         if not (self._is_wanted and self._is_safe and route is Route.ANY):

@@ -66,7 +66,8 @@ def _note_wanted(
     """Notes each unit that the record's rows use, and its check."""
     end = read.length + read.check_bytes
     for feature in range(len(outputs)):
-        output, field = outputs[feature], fields[read.fields, feature]
+        output = outputs[feature]
+        field = fields[read.fields, feature]
         count, size = shape_of(output, field)
         per_unit = frames_per_unit(size)
         for place in range(read.first_row, read.last_row):
@@ -97,7 +98,8 @@ def _merge(cells: int, count: int, gap: int, ranges: np.ndarray, first: int) -> 
             ranges[last - 1].stop = max(ranges[last - 1].stop, stop)
         else:
             ranges[last].start, ranges[last].stop = start, stop
-            last, cost = last + 1, cost + gap + stop - start
+            last = last + 1
+            cost = cost + gap + stop - start
     return last, cost
 
 
@@ -121,7 +123,8 @@ def choose_ranges(
     cells: int = np.int64(memory.ctypes.data).item()
     count = 0
     for number in range(len(reads)):
-        read, gap = reads[number], gaps[number] if len(gaps) else 0
+        read = reads[number]
+        gap = gaps[number] if len(gaps) else 0
         read.by_frames = read.check_bytes > 0
         for field in fields[read.fields]:
             if field.count and not field.first_check:

@@ -52,7 +52,8 @@ class _Strings:
     """The memory into which the kernel copies one string field."""
 
     def __init__(self, sizes: Int64[np.ndarray, " B"]) -> None:
-        self._sizes, self._starts = sizes, sizes.cumsum() - sizes
+        self._sizes = sizes
+        self._starts = sizes.cumsum() - sizes
         self._text = np.empty(sizes.sum(), np.uint8)
         self.addresses = self._text.ctypes.data + self._starts
 
@@ -79,7 +80,8 @@ class RecordReader:
         self.table, self.shards, self._index = table, shards, index
         self.traffic = np.zeros((len(Origin), 2, 2), np.int64)
         self._count = len(index.digests(table))
-        self._pace, self._long_records = Pace(), LongRecords()
+        self._pace = Pace()
+        self._long_records = LongRecords()
         self._columns_of = functools.cache(functools.partial(_columns, index, table))
 
     def record(self, number: int) -> np.ndarray:
@@ -109,7 +111,9 @@ class RecordReader:
     def gather(self, wanted: Wanted, targets: Sequence[Target]) -> None:
         """Fills the wanted rows of each target, with zeros for padding. Reads each record once."""
         work = self._describe(wanted, tuple([target.name for target in targets]))
-        reads, (fields, outputs, rows, _), strings = work.reads, work.tables, {}
+        reads = work.reads
+        (fields, outputs, rows, _) = work.tables
+        strings = {}
         for feature, (_, has_frames, array) in enumerate(targets):
             if array.dtype.hasobject:
                 sizes = np.zeros(len(array), np.int64)
@@ -136,9 +140,11 @@ class RecordReader:
         from yt8m_grain.reading import task_kernel
 
         most = len(wanted.rows)
-        reads, rows = np.zeros(most, tasks.READ), np.zeros(most, tasks.ROW)
+        reads = np.zeros(most, tasks.READ)
+        rows = np.zeros(most, tasks.ROW)
         fields = np.empty((most, len(names)), tasks.FIELD)
-        by_record, columns = wanted.records.argsort(), self._columns_of(names)
+        by_record = wanted.records.argsort()
+        columns = self._columns_of(names)
         if wanted.records[by_record[0]] < 0 or wanted.records[by_record[-1]] >= self._count:
             raise IndexError(f"A row is planned from outside the {self._count} records.")
         count, largest = task_kernel.describe(

@@ -49,7 +49,8 @@ class Shards:
         shards = self._shard_of(owners)
         if not self._fetched:
             return self._in_place.gaps(shards, route)
-        is_fetched, gaps = self._is_fetched[shards], np.zeros(len(owners), np.int64)
+        is_fetched = self._is_fetched[shards]
+        gaps = np.zeros(len(owners), np.int64)
         for which, found in (
             (is_fetched, self._fetched.gaps(owners[is_fetched], route)),
             (~is_fetched, self._in_place.gaps(shards[~is_fetched], route)),

@@ -57,10 +57,12 @@ def describe(
             read.digest = _entry(columns[3, 0], columns[3, 1], record)
             read.first_frame = _entry(columns[4, 0], columns[4, 1], record)
             for feature in range(fields.shape[1]):
-                field, at = fields[count, feature], 5 + 3 * feature
+                field = fields[count, feature]
+                at = 5 + 3 * feature
                 field.start = _entry(columns[at, 0], columns[at, 1], record)
                 field.count = _entry(columns[at + 1, 0], columns[at + 1, 1], record)
                 field.first_check = _entry(columns[at + 2, 0], columns[at + 2, 1], record)
-            count, largest = count + 1, max(largest, read.length + read.check_bytes)
+            count = count + 1
+            largest = max(largest, read.length + read.check_bytes)
         reads[count - 1].last_row = entry + 1
     return count, largest

@@ -90,7 +90,8 @@ def _install() -> Any:
     handler = compile_cached(_handle, functools.partial(numba.cfunc, signature))
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(handler))  # A signal may come while Python exits.
     action = _Action()
-    action[0], action[_FLAGS_WORD] = handler.address, _SA_SIGINFO | _SA_ONSTACK
+    action[0] = handler.address
+    action[_FLAGS_WORD] = _SA_SIGINFO | _SA_ONSTACK
     _sigaction(_SIGBUS, action, _memory)
     return handler
 

@@ -50,7 +50,8 @@ def unpack(name: str, folder: str) -> None:
             stored = path.read_bytes()
         except OSError:
             continue
-        seal, archive = stored[:_SEAL_BYTES], stored[_SEAL_BYTES:]
+        seal = stored[:_SEAL_BYTES]
+        archive = stored[_SEAL_BYTES:]
         if seal == _seal(archive):
             zipfile.ZipFile(io.BytesIO(archive)).extractall(folder)
             return

@@ -144,7 +144,8 @@ def scale_codes(_: Any, target: Any, codes: Any, count: Any, scales: Any, offset
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
         target, codes, count, scales, offsets = arguments
-        number, floats = count.type, ir.VectorType(ir.FloatType(), LINE // 4)
+        number = count.type
+        floats = ir.VectorType(ir.FloatType(), LINE // 4)
         with cgutils.for_range_slice(builder, number(0), count, number(floats.count)) as (at, _):
             byte = builder.mul(at, number(4))
             some = load(builder, builder.add(codes, at), ir.VectorType(ir.IntType(8), floats.count))

@@ -42,7 +42,8 @@ class Team:
     @contextlib.contextmanager
     def member(self) -> Iterator[None]:
         """Runs the block on one of the team's cores."""
-        outer, _local.team = getattr(_local, "team", None), self
+        outer = getattr(_local, "team", None)
+        _local.team = self
         self._busy.add(threading.get_ident())
         try:
             with self.cores:
@@ -54,7 +55,8 @@ class Team:
 
     def stop(self, seconds: float) -> None:
         """Ends the members' waits, and gives them this long to finish what they are computing."""
-        self.stopped, deadline = True, time.monotonic() + seconds
+        self.stopped = True
+        deadline = time.monotonic() + seconds
         while self._busy - {threading.get_ident()} and time.monotonic() < deadline:
             time.sleep(0.001)
 
@@ -148,8 +150,10 @@ def overlap(
     """
     results: dict[int, R] = {}
     errors: dict[int, BaseException] = {}
-    taken, ended = itertools.count(), itertools.count(1)
-    done, is_abandoned = threading.Event(), threading.Event()
+    taken = itertools.count()
+    ended = itertools.count(1)
+    done = threading.Event()
+    is_abandoned = threading.Event()
 
     def work() -> None:
         for number in taken:
@@ -182,7 +186,9 @@ def overlap(
 
 def share(work: Callable[[int, int], object], count: int, size: int) -> None:
     """Calls `work(first, last)` over `range(count)`, a job of `size` bytes, on any idle cores."""
-    team, most, cores = getattr(_local, "team", None), min(count, size // _PART_BYTES), 1
+    team = getattr(_local, "team", None)
+    most = min(count, size // _PART_BYTES)
+    cores = 1
     while team and cores < most and team.cores.acquire(blocking=False):
         cores += 1
     if team is None or cores == 1:

@@ -106,7 +106,8 @@ def _mix_long(_: Any, data: Any, size: Any, secret: Any) -> Any:
             builder.store(builder.mul(mixed, _LANES([_PRIME32] * 8)), lanes)
         absorb_stripes(at(data, blocks, 1024), builder.and_(stripes, _WORD(15)))
         absorb(builder.add(data, builder.sub(size, _WORD(64))), key(121))
-        keyed, total = builder.xor(builder.load(lanes), key(11)), _WORD(0)
+        keyed = builder.xor(builder.load(lanes), key(11))
+        total = _WORD(0)
         for lane in range(0, 8, 2):
             pair = (builder.extract_element(keyed, _WORD(lane + n)) for n in (0, 1))
             total = builder.add(total, _fold(builder, *pair))

@@ -93,7 +93,8 @@ def _distinct(hashes: np.ndarray) -> np.ndarray:
 
 
 def check_labels(dataset: Dataset, labels: np.ndarray, num_classes: int) -> None:
-    least, largest = int(labels.min(initial=0)), int(labels.max(initial=0))
+    least = int(labels.min(initial=0))
+    largest = int(labels.max(initial=0))
     if least < 0:
         raise DataError(f"{dataset.path} has label {least}. Labels start at 0: mend the sources.")
     if largest >= num_classes:

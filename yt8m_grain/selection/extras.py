@@ -10,7 +10,8 @@ from yt8m_grain.transforms.joins import match
 
 def open_extras(config: DataConfig) -> list[Dataset]:
     """Datasets that have the same features, such as one for each split, are read as one."""
-    given, cache = config.extra_inputs or (), (config.cache_dir, config.cache_bytes)
+    given = config.extra_inputs or ()
+    cache = (config.cache_dir, config.cache_bytes)
     alike: dict[tuple[str, ...], list[Dataset]] = {}
     for path in [given] if isinstance(given, Dataset) else [[f] for f in folders(given)]:
         dataset = Dataset(path, *cache)

@@ -47,7 +47,7 @@ def _starts_beside(ids: str | np.ndarray) -> np.ndarray | None:
 
 
 def _check_classes(key: str, folder: str, classes: Sequence[int] | None) -> None:
-    """Columns of another count show at once, but as many in another order would not."""
+    """Warns if the scores have as many columns as the labels, but of other classes."""
     if classes and files.size(f"{folder}/classes.npy"):
         theirs = npy.read(f"{folder}/classes.npy").tolist()
         if len(theirs) == len(classes) and theirs != list(classes):
@@ -71,7 +71,7 @@ class VideoWeights:
 def video_weights(
     config: DataConfig, dataset: Dataset, videos: np.ndarray | None
 ) -> VideoWeights | None:
-    """None if the config has none, or does not shuffle."""
+    """The config's weight for each video, or None if it has none or does not shuffle."""
     given: Any = config.video_weights
     if given is None or not config.is_shuffled:
         return None

@@ -36,11 +36,13 @@ def long_enough(
     if not streams:
         return videos, config.max_frames or _OFFICIAL_FRAMES
     counts = [dataset.count_frames(name, videos) for name in streams]
-    shortest, longest = functools.reduce(np.minimum, counts), functools.reduce(np.maximum, counts)
+    shortest = functools.reduce(np.minimum, counts)
+    longest = functools.reduce(np.maximum, counts)
     is_stretched = config.align_frames == "stretch"
     if config.min_frames:
         kept = np.flatnonzero((longest if is_stretched else shortest) >= config.min_frames)
-        shortest, longest = shortest[kept], longest[kept]
+        shortest = shortest[kept]
+        longest = longest[kept]
         videos = kept if videos is None else videos[kept]
     if is_stretched and config.dtype == "uint8":
         empty = np.count_nonzero((shortest == 0) & (longest > 0))
@@ -59,15 +61,13 @@ def long_enough(
 
 
 def _losing_much(before: np.ndarray, after: np.ndarray) -> int:
-    """Official streams differ by a frame or two, and a few videos have just over 300."""
+    """Counts the videos that lose over a tenth of their frames, as no official one does."""
     return int(np.count_nonzero((after > 0) & (before - after > np.maximum(before // 10, 2))))
 
 
 def _check_cut(streams: list[str], shortest: np.ndarray, longest: np.ndarray) -> None:
-    emptied, shortened = (
-        np.count_nonzero((shortest == 0) & (longest > 0)),
-        _losing_much(longest, shortest),
-    )
+    emptied = np.count_nonzero((shortest == 0) & (longest > 0))
+    shortened = _losing_much(longest, shortest)
     if emptied or shortened > _MANY * len(longest):
         warn(
             f"{streams} differ in length, and each video is cut to the shortest. Of the "
@@ -83,7 +83,8 @@ def _check_max_frames(config: DataConfig, lengths: np.ndarray) -> None:
     """Warns if the default cuts much, or if any limit spoils frames that should span a video."""
     is_sampled = bool(config.num_sample_frames)
     should_span = is_sampled and not config.is_cut and config.sampling in ("uniform", "jittered")
-    limit, longest = config.max_frames, int(lengths.max(initial=0))
+    limit = config.max_frames
+    longest = int(lengths.max(initial=0))
     if limit is None or longest <= limit or not (limit == _OFFICIAL_FRAMES or should_span):
         return
     kept = lengths.clip(max=limit)

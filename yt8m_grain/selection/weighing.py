@@ -48,7 +48,8 @@ class _Spans:
     def __iter__(self) -> Iterator[_Part]:
         for first in range(0, self.count, CHUNK // 4):
             spans = slice(first, min(first + CHUNK // 4, self.count))
-            places, counts = np.arange(spans.start, spans.stop), 1
+            places = np.arange(spans.start, spans.stop)
+            counts = 1
             if self.edges is not None and self._rows.bounds is not None:
                 counts = self.edges[places + 1] - self.edges[spans]
                 places = self._rows.bounds.searchsorted(self.edges[spans], side="right") - 1
@@ -68,7 +69,8 @@ def weigh(
     options = config.class_balance, by_video, config.input_weights
     if not config.is_shuffled or options == (None, None, None):
         return None
-    shares, spans = _shares(config, rows), _Spans(rows, config.segment_labels)
+    shares = _shares(config, rows)
+    spans = _Spans(rows, config.segment_labels)
     # One array holds the weights as floats, and then their running totals as integers.
     totals = np.zeros(spans.count + 1, np.int64)
     weights = totals[1:].view(np.float64)
@@ -150,7 +152,8 @@ def _balance(
             f"class_balance is set, but no chosen row of {dataset.path} has a class. Unset it."
         )
     distinct, which = np.unique(counts, return_inverse=True)
-    context, exponent = decimal.Context(prec=20), decimal.Decimal(repr(-power))
+    context = decimal.Context(prec=20)
+    exponent = decimal.Decimal(repr(-power))
     powers = [float(context.power(int(count), exponent)) if count else 0 for count in distinct]
     by_class = np.array(powers)[which]
     for part in spans:

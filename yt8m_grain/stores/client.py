@@ -8,6 +8,8 @@ import urllib.request
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from yt8m_grain.errors import ExplainedError, explained
 from yt8m_grain.stores import loop, policy
 from yt8m_grain.stores.policy import Transfer, TransientError
@@ -22,7 +24,7 @@ _TRANSIENT = (408, 429, 500, 502, 503, 504, *range(520, 531))
 class Reply(NamedTuple):
     status: int
     headers: Mapping[str, str]
-    body: bytes
+    body: Any  # Bytes, or a memoryview for a range.
 
 
 @dataclasses.dataclass(slots=True)
@@ -81,13 +83,16 @@ class _Exchange:
     """The attempts at one call. A read that breaks off goes on from where it was."""
 
     def __init__(self, call: Call) -> None:
-        self._call, self._loop = call, loop.current()
+        self._call = call
+        self._loop = loop.current()
         is_read = call.method in ("GET", "HEAD")
         size = 0 if call.stop is None else call.stop - call.start
         is_hedged = is_read and not call.sink
         self._transfer = Transfer(size if is_hedged else None, not is_read, call.is_cancelled)
-        self._position = call.start  # All before this byte is in `_parts`, or went to the sink.
-        self._parts: list[bytes] = []
+        self._position = call.start  # All before this byte is in `_range`, or in the sink.
+        # Each chunk is copied here at once, while the CPU's cache still has it.
+        is_range = call.stop is not None and not call.sink
+        self._range = np.empty(size, np.uint8).data if is_range else None
         self._etag: str | None = None
         self._short_replies = self._recoveries = 0
 
@@ -111,10 +116,13 @@ class _Exchange:
             raise TransientError(str(error) or type(error).__name__) from None
 
     async def _request(self) -> Reply:
-        call, first, earlier = self._call, self._position, list(self._parts)
+        call = self._call
+        first = self._position
+        if first == call.stop:  # The connection broke after the last byte.
+            return Reply(200, {}, self._range or b"")
         route = await call.store.route(call)
         headers = {**call.headers, **route.headers}
-        if first or (call.stop is not None and not call.sink):
+        if first or self._range is not None:
             headers["Range"] = f"bytes={first}-{'' if call.stop is None else call.stop - 1}"
         if call.body is not None:
             headers["Content-Length"] = str(len(call.body))
@@ -134,7 +142,7 @@ class _Exchange:
             if status >= 300 and (status, call.method) != (308, "PUT"):
                 text = await response.content.read(2000)
                 raise self._failure(route, Reply(status, response.headers, text))
-            reply = Reply(status, response.headers, await self._receive(response, first, earlier))
+            reply = Reply(status, response.headers, await self._receive(response, first))
         if call.check:
             call.check(reply)
         return reply
@@ -144,27 +152,35 @@ class _Exchange:
             yield memoryview(body)[start : start + _SENT_AT_ONCE]
             self._loop.supervisor.moved(self._transfer, start + 1)
 
-    async def _receive(self, response: Any, first: int, parts: list[bytes]) -> bytes:
-        """The body from byte `first` on, after the `parts` that earlier attempts brought."""
-        call, supervisor = self._call, self._loop.supervisor
+    async def _receive(self, response: Any, first: int) -> Any:
+        """The body from byte `first` on. A range is written over what earlier attempts brought."""
+        call, content = self._call, response.content
         position = self._start_of(response, first)
-        while not response.content.at_eof():
-            chunk, _ = await response.content.readchunk()
+        parts = []
+        while not content.at_eof():
+            chunk, _ = await content.readchunk()
             policy.totals["bytes"] += len(chunk)
-            wanted = chunk[max(first - position, 0) :] if first > position else chunk
-            position += len(chunk)
-            supervisor.moved(self._transfer, position - call.start + len(call.body or b""))
             if call.sink:
-                await self._deliver(call.sink, wanted)
-                continue
-            parts.append(wanted)
-            if call.stop is not None and position > call.stop:
-                return b"".join(parts)[: call.stop - call.start]
-            if response.status == 206 and self._position < position < (call.stop or 0):
-                self._position, self._parts = position, list(parts)
-        if call.stop is not None and position < call.stop:
+                await self._deliver(call.sink, chunk[max(first - position, 0) :])
+            elif self._range is None:
+                parts.append(chunk)
+            elif self._fill(self._range, position, chunk):
+                break
+            position += len(chunk)
+            self._loop.supervisor.moved(
+                self._transfer, position - call.start + len(call.body or b"")
+            )
+        if call.stop is not None and self._position < call.stop:
             self._count_short_reply()
-        return b"".join(parts)
+        return b"".join(parts) if self._range is None else self._range
+
+    def _fill(self, memory: memoryview, position: int, chunk: bytes) -> bool:
+        """Copies the bytes at this position of the file. Returns whether they overran the range."""
+        offset = position - self._call.start
+        room = len(memory) - offset
+        memory[offset : offset + len(chunk)] = chunk[:room]
+        self._position = max(self._position, position + min(len(chunk), room))
+        return len(chunk) > room
 
     def _start_of(self, response: Any, first: int) -> int:
         """The byte of the file with which the body begins."""

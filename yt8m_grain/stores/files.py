@@ -55,10 +55,12 @@ def split_paths(paths: Any) -> list[str]:
         raise DataError(f"The paths are the mapping {paths!r:.200}. Give a list of them.")
     if not isinstance(paths, str | bytes | os.PathLike):
         return [path for entry in paths for path in split_paths(entry)]
-    parts, found = os.fsdecode(paths).split(","), []
+    parts = os.fsdecode(paths).split(",")
+    found = []
     while parts:
         count = next((n for n in range(min(len(parts), 9), 1, -1) if _is_one_name(parts[:n])), 1)
-        path, parts = ",".join(parts[:count]), parts[count:]
+        path = ",".join(parts[:count])
+        parts = parts[count:]
         if path.strip():
             found.append(normalize(path if os.path.exists(path) else path.strip()))
     return found

@@ -32,7 +32,7 @@ _BYTES = {"Content-Type": "application/octet-stream"}
 
 
 class GoogleStore(Store):
-    """With STORAGE_EMULATOR_HOST, all requests go there and nothing looks for credentials."""
+    """`gs://`. With STORAGE_EMULATOR_HOST, all requests go there and no credentials are sought."""
 
     is_writable = holds_runs = True
 

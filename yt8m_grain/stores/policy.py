@@ -30,7 +30,8 @@ _STRAGGLING, _FIRST_SILENCE = 2.5, 2.0
 # Each request earns this share of a second request, and this many can be saved up.
 _HEDGED_SHARE, _MOST_HEDGES = 0.04, 8
 
-# The "requests" sent and the "bytes" received. It is the process's, as the client is.
+# The "requests" sent and the "bytes" received, for `profile`. All loaders share the one client, so
+# there is nothing to pass this through.
 totals: collections.Counter[str] = collections.Counter()
 
 
@@ -131,7 +132,8 @@ class Supervisor:
             async with asyncio.timeout(None) as transfer.timeout:
                 if failures:
                     await asyncio.sleep(_back_off(failures))
-                transfer.heard_at, transfer.sent_at = self._now, time.monotonic()
+                transfer.heard_at = self._now
+                transfer.sent_at = time.monotonic()
                 totals["requests"] += 1
                 result = await attempt()
         except TransientError as error:

@@ -48,8 +48,10 @@ class Bundle:
     def __init__(
         self, requests: Sequence[Request], on_done: Callable[[], None] | None = None
     ) -> None:
-        self.requests, self.done = requests, threading.Event()
-        self._left, self._on_done = len(requests), on_done
+        self.requests = requests
+        self.done = threading.Event()
+        self._left = len(requests)
+        self._on_done = on_done
         self._is_cancelled = False
 
     def send(self) -> "Bundle":

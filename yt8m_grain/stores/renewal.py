@@ -21,7 +21,7 @@ class Grant(NamedTuple, Generic[T]):
 
 
 class Renewal(Generic[T]):
-    """`fetch` gets a new grant. It may block, and may raise `TransientError`."""
+    """Keeps a grant fresh with `fetch`, which may block and may raise `TransientError`."""
 
     def __init__(self, fetch: Callable[[], Grant[T]]) -> None:
         self._fetch = fetch

@@ -39,7 +39,7 @@ _RENEWED_CODES = (b"ExpiredToken", b"TokenRefreshRequired", b"InvalidToken")
 
 
 class S3Store(Store):
-    """A call's target is `bucket/key?query`, already quoted."""
+    """`s3://`. A call's target is `bucket/key?query`, already quoted."""
 
     is_writable = True
 
@@ -83,7 +83,8 @@ class S3Store(Store):
             return self._sign(call, keys)
         period = keys, int(time.time() // _SIGNATURE_SECONDS)
         if period != self._signed_with:
-            self._signed, self._signed_with = {}, period
+            self._signed = {}
+            self._signed_with = period
         if call.target not in self._signed:
             self._signed[call.target] = self._sign(call, keys)
         return self._signed[call.target]
@@ -98,7 +99,7 @@ class S3Store(Store):
         return Route(url, dict(request.headers), self._ssl)
 
     def _address(self, bucket: str, region: str) -> str:
-        """Amazon wants the bucket in the host's name. Other servers take it in the path."""
+        """A bucket's URL. Amazon wants its name in the host's, and other servers in the path."""
         amazons = "https://s3.amazonaws.com", f"https://s3.{self._region}.amazonaws.com"
         if self.endpoint not in amazons:
             return f"{self.endpoint}/{bucket}"
@@ -209,7 +210,7 @@ def _text(element: ElementTree.Element, tag: str) -> str:
 
 
 def _check_xml(reply: Reply) -> None:
-    """S3 sends status 200 before a long operation, and then reports a failure in the body."""
+    """Notices a failure in the body, where S3 reports that of a long operation with status 200."""
     try:
         root = ElementTree.fromstring(reply.body.strip())
     except ElementTree.ParseError:

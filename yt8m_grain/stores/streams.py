@@ -24,7 +24,8 @@ class Stream(io.RawIOBase):
         self._has_news = threading.Event()
         self._room: asyncio.Future[None] | None = None
         self._loop = loop.current()
-        call.sink, call.stop = self._take, size or None
+        call.sink = self._take
+        call.stop = size or None
         self._result: Future[Any] = self._loop.submit(client.exchange(call))
         self._result.add_done_callback(lambda _: self._has_news.set())
 

@@ -86,7 +86,7 @@ class FileTable:
         return self._table.header[column].lower() or "file"
 
     def _text_name(self, column: int) -> str:
-        """A column called `id` or `labels` is only text if another was declared to be that."""
+        """The name under which a column of text is stored, which must not be that of the labels."""
         name = self._name(column)
         return f"column/{name}" if name in ("id", "labels", "label") else name
 

@@ -152,11 +152,15 @@ def named_column(table: delimited.Table) -> tuple[delimited.Table, int] | None:
 
 def _column(table: delimited.Table, known: KnownIds) -> tuple[list[str], int]:
     """The ids of a table, and their column. Without a header that names it, that is the first."""
-    rows, column, header = table.every_row, 0, []
+    rows = table.every_row
+    column = 0
+    header = []
     named = named_column(table)
     headings = [cells[0] for _, cells in rows[: named[0].top + 1]] if named else []
     if named and not known.has(headings).any():
-        rows, column, header = named[0].rows, named[1], named[0].header
+        rows = named[0].rows
+        column = named[1]
+        header = named[0].header
     else:
         above = rows[: table.top]
         is_id = known.has([cells[0] for _, cells in above])

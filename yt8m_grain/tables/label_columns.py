@@ -95,7 +95,8 @@ class LabelColumns:
         ]
 
     def _check_rivals(self) -> None:
-        rivals, marks = self.rivals(), self._names(self.marks)
+        rivals = self.rivals()
+        marks = self._names(self.marks)
         if rivals and len(marks) == 1:
             raise DataError(
                 f"{self.table.path} has no column called `labels`, and any of {rivals[:12] + marks}"
@@ -112,7 +113,7 @@ class LabelColumns:
             )
 
     def _classes_of_marks(self) -> np.ndarray:
-        """Columns of marks are numbered by the vocabulary if there is one, and else in order."""
+        """The class of each column of marks: by the vocabulary if there is one, else in order."""
         names = self._names(self.marks)
         if names and self.vocabulary and not any(name in self.vocabulary for name in names):
             warn_unless(

@@ -42,7 +42,8 @@ class Rows:
         if not os.path.isfile(path) or os.path.getsize(path) <= _IN_MEMORY_BYTES:
             self._array = read(path)
             return self._array
-        self._path, self._descriptor = path, os.open(path, os.O_RDONLY)
+        self._path = path
+        self._descriptor = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._descriptor)
         self._stamp = self._current_stamp()
         try:

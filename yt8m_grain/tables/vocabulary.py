@@ -105,7 +105,8 @@ class Vocabulary:
     @functools.cached_property
     def _by_name(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
         """The classes of each name: as it is written, and in any letter case."""
-        exact, folded = collections.defaultdict(list), collections.defaultdict(list)
+        exact = collections.defaultdict(list)
+        folded = collections.defaultdict(list)
         for index, name in self.names.items():
             exact[name].append(index)
             folded[_folded(name)].append(index)

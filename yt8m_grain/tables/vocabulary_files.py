@@ -208,7 +208,8 @@ def _from_json(path: str) -> list[Entry]:
 
 
 def _json_entry(path: str, index: Any, name: Any) -> Entry:
-    number, mid = delimited.whole_number(str(index)), ""
+    number = delimited.whole_number(str(index))
+    mid = ""
     if isinstance(name, list) and len(name) == 2 and _CODE.fullmatch(str(name[0])):
         mid, name = name
     if number is None or not isinstance(name, str):

@@ -32,8 +32,9 @@ def describe(
 
 
 def differences(trained: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    """Other names are allowed if their widths are the same, unless a known name has moved."""
-    before, after = trained["feature_names"], now["feature_names"]
+    """How the inputs differ. Other names of the same widths do not count, unless one has moved."""
+    before = trained["feature_names"]
+    after = now["feature_names"]
     found = []
     if trained["feature_sizes"] != now["feature_sizes"] or any(
         name in before and before.index(name) != place for place, name in enumerate(after)

@@ -28,7 +28,7 @@ def say(line: str) -> None:
 
 
 class Events(contextlib.AbstractContextManager["Events"]):
-    """Host 0 writes them in a thread. tensorboardX's own writer blocks forever after an error."""
+    """A file of events that host 0 writes in a thread. tensorboardX's own hangs after an error."""
 
     def __init__(self, folder: str) -> None:
         self._path = f"{folder}/events.out.tfevents.{int(time.time())}.{uuid.uuid4().hex[:8]}"

@@ -62,7 +62,8 @@ class Loop:
         usual = end if self._task.config.num_epochs else _USUAL_STEPS
         self._last = min(end, settings.get("steps") or usual)
         self._rate = None if own else options.learning_rate(settings, self._last)
-        optimizer, decay = own or optax.adam(self._rate), settings.get("ema", 0.0)
+        optimizer = own or optax.adam(self._rate)
+        decay = settings.get("ema", 0.0)
         state = new_state(self._task, optimizer, weights, is_averaged=decay > 0)
         if self.step:
             state = state._replace(optimizer=run.restore_arrays("optimizer", state.optimizer))

@@ -38,8 +38,10 @@ class MixtureOfExperts(nnx.Module):
         self.experts = _classifier(width, experts * classes, classes, rngs)
 
     def __call__(self, frames: jax.Array, real: jax.Array) -> jax.Array:
-        video, shape = _mean_frame(frames, real), (len(frames), -1, self.classes)
-        gates, votes = self.gates(video).reshape(shape), self.experts(video).reshape(shape)
+        video = _mean_frame(frames, real)
+        shape = (len(frames), -1, self.classes)
+        gates = self.gates(video).reshape(shape)
+        votes = self.experts(video).reshape(shape)
         # log(p) - log(1 - p), in which the softmax's denominator cancels.
         yes = jax.nn.logsumexp(gates[:, 1:] + jax.nn.log_sigmoid(votes), axis=1)
         no = jax.nn.logsumexp(gates[:, 1:] + jax.nn.log_sigmoid(-votes), axis=1)

@@ -116,7 +116,8 @@ def learning_rate(settings: dict[str, Any], last: int) -> optax.ScalarOrSchedule
     rate = settings["learning_rate"]
     if not settings.keys() & {"warmup_steps", "decay_steps"}:
         return rate
-    warmup, end = settings.get("warmup_steps", 0), settings.get("decay_steps", last)
+    warmup = settings.get("warmup_steps", 0)
+    end = settings.get("decay_steps", last)
     if not warmup < end >= last:
         raise DataError(
             f"The rate would warm up for {warmup} steps and reach 0 at step {end}, but the run "

@@ -66,4 +66,6 @@ class Progress:
         self._restart()
 
     def _restart(self) -> None:
-        self.started, self.waited, self.rows = time.perf_counter(), 0.0, 0
+        self.started = time.perf_counter()
+        self.waited = 0.0
+        self.rows = 0

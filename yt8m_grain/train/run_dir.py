@@ -108,7 +108,7 @@ class RunDir(contextlib.AbstractContextManager["RunDir"]):
             raise DataError(problem)
 
     def _alias(self, stack: contextlib.ExitStack) -> str:
-        """Orbax takes its path as a glob and as UTF-8, so other paths are reached by a link."""
+        """The path for Orbax, which reads it as a glob and as UTF-8. It may be a link."""
         if not glob.has_magic(self.path) and self.path.isprintable():
             return self.path
         if files.is_remote(self.path):
@@ -142,7 +142,7 @@ class RunDir(contextlib.AbstractContextManager["RunDir"]):
 
     @functools.cached_property
     def description(self) -> dict[str, Any]:
-        """Empty for a new run. Version 1 has only `model`, `width` and `num_classes`."""
+        """The checkpoint's description, or {} for a new run. docs/format.md has its keys."""
         if self.step is None:
             return {}
         found = self.restore_json("description")
@@ -157,7 +157,7 @@ class RunDir(contextlib.AbstractContextManager["RunDir"]):
     def save(
         self, step: int, description: dict[str, Any], arrays: dict[str, Any], data: Any
     ) -> None:
-        """`arrays` has a tree for each item."""
+        """Writes a checkpoint. `arrays` has a tree for each of its items."""
         checks = {item: [_layout(tree), int(_checksum(tree))] for item, tree in arrays.items()}
         items = ocp.args.Composite(
             description=ocp.args.JsonSave({"version": VERSION, **description, "checks": checks}),

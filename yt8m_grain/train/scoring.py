@@ -101,7 +101,9 @@ def score(
     if has_ratings:
         metrics = yt.metrics.SegmentMetrics(len(classes))
     uncut = yt.metrics.ClassMetrics(len(classes), rows=rows) if class_metrics else None
-    total, counted, started = 0.0, 0, time.perf_counter()
+    total = 0.0
+    counted = 0
+    started = time.perf_counter()
     for batch, predictions, loss, count in _predictions(task, weights, stop):
         known = (
             [batch["labels"], batch["label_weights"]]
@@ -110,7 +112,8 @@ def score(
         )
         for each in filter(None, (metrics, uncut)):
             each.update(predictions, *known)
-        total, counted = total + loss, counted + count
+        total = total + loss
+        counted = counted + count
     if stop.agreed:
         return {}
     scores = {name: value for name, value in metrics.compute().items() if name != "per_class_ap"}
@@ -203,7 +206,8 @@ def predict(
         with RunDir(run_dir, step=step) as run:
             chosen = choosing.choose(model, run.description["model"])
             task = Task.for_one_pass(config, chosen, transforms, include_video_id=True)
-            weights, classes = restoring.restore(run, task), task.batches.classes.tolist()
+            weights = restoring.restore(run, task)
+            classes = task.batches.classes.tolist()
         writers: list[Any] = [] if scores is None else [yt.submission.ScoreWriter(scores, classes)]
         if output is not None and config.is_cut:
             writers.append(yt.submission.SegmentWriter(output, classes=classes))

@@ -28,7 +28,9 @@ class Task:
         own_loss: Loss | None = None,
     ) -> None:
         transforms = list(transforms)
-        self.config, self.sharding, self._own_loss = config, yt.data_parallel(), own_loss
+        self.config = config
+        self.sharding = yt.data_parallel()
+        self._own_loss = own_loss
         self.batches = yt.load(config, self.sharding, transforms)
         yt.check_hosts(self.batches)
         if "video_matrix" not in self.batches.element_spec:
@@ -109,7 +111,7 @@ class Task:
 
 def _own_losses(loss: Loss, outputs: Any, batch: Batch, real: jax.Array) -> jax.Array:
     def masked(output: Any) -> Any:
-        """A NaN that the loss makes of a padding row must not reach the gradients."""
+        """Keeps a NaN that the loss makes of a padding row from reaching the gradients."""
         if jnp.shape(output)[:1] != real.shape:
             return output
         is_real = real.reshape(-1, *[1] * (output.ndim - 1))

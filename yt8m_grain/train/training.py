@@ -61,7 +61,8 @@ def train(
         that error.
     """
     files.check_holds_runs(files.normalize(run_dir))
-    dataset, transforms = open_dataset(config), list(transforms)
+    dataset = open_dataset(config)
+    transforms = list(transforms)
     if not (len(dataset.label_lists(config.label_field).values) or dataset.num_segments):
         raise yt.DataError(f"{dataset.path} has no labels. Train on a split that has them.")
     if validation and validation.input_path == config.input_path:
@@ -115,7 +116,8 @@ def _starting_point(
 def _settings(
     task: Task, run: RunDir, options: Options, has_optimizer: bool, loss: choosing.Loss | None
 ) -> dict[str, Any]:
-    recorded, model = run.description.get("settings", {}), task.network.model.name
+    recorded = run.description.get("settings", {})
+    model = task.network.model.name
     loss_name = choosing.name_of(loss) if loss else None
     settings = settle(options, recorded, run.step or 0, model, has_optimizer, loss_name)
     hosts.check_same(settings | {"model": model}, "Run the same command on every host.")

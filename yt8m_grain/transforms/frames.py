@@ -38,7 +38,8 @@ class StrideFrames(Transform):
     phase = Phase.PLAN
 
     def map(self, batch: Batch) -> Batch:
-        plan, counts = plan_of(batch), -(-batch["num_frames"] // self.stride)
+        plan = plan_of(batch)
+        counts = -(-batch["num_frames"] // self.stride)
         frames = None if plan.frames is None else plan.frames[:, :: self.stride]
         plan = plan._replace(stride=plan.stride * self.stride, frames=frames)
         return {**batch, PLAN: plan, "num_frames": counts}
@@ -79,19 +80,17 @@ class SampleFrames(Transform):
     phase = Phase.PLAN
 
     def map(self, batch: Batch) -> Batch:
-        lengths, seeds = batch["num_frames"], plan_of(batch).seeds[:, None]
-        steps, method = (
-            np.arange(self.count),
-            self.method or ("random" if self.random_frames else "run"),
-        )
+        lengths = batch["num_frames"]
+        seeds = plan_of(batch).seeds[:, None]
+        steps = np.arange(self.count)
+        method = self.method or ("random" if self.random_frames else "run")
         if method == "random":
             steps = order.below(order.derive(seeds, steps), lengths)
         elif method == "uniform":
             steps = (2 * steps + 1) * lengths // (2 * self.count)
         elif method == "jittered":
-            steps = (
-                steps * lengths + order.below(order.derive(seeds, steps), lengths)
-            ) // self.count
+            jitter = order.below(order.derive(seeds, steps), lengths)
+            steps = (steps * lengths + jitter) // self.count
         elif method != "run":
             raise DataError(f"method is {method!r}. Give random, run, uniform or jittered.")
         else:
@@ -129,9 +128,8 @@ class ChooseFrames(Transform):
         seeds, batch = draw_seeds(batch)
         steps = np.zeros((len(seeds), self.length), np.int64)
         counts = np.zeros((len(seeds), 1), np.int32)
-        for row, (count, seed) in enumerate(
-            zip(batch["num_frames"][:, 0].tolist(), seeds.tolist())
-        ):
+        lengths = batch["num_frames"][:, 0].tolist()
+        for row, (count, seed) in enumerate(zip(lengths, seeds.tolist())):
             chosen = np.asarray(self.fn(count, seed) if count else [])
             is_list = chosen.ndim == 1 and len(chosen) <= self.length
             if not is_list or (len(chosen) and not _are_frames(chosen, count)):
@@ -139,7 +137,8 @@ class ChooseFrames(Transform):
                     f"The function of ChooseFrames returned {chosen!r:.200} for a row of {count} "
                     f"frames. Return up to {self.length} whole numbers from 0 to {count - 1}."
                 )
-            steps[row, : len(chosen)], counts[row] = chosen, len(chosen)
+            steps[row, : len(chosen)] = chosen
+            counts[row] = len(chosen)
         return _with_frames(batch, steps, counts)
 
 

@@ -85,7 +85,8 @@ class DecodeImages(Transform):
         if self.crop is not None:
             height, width = _height_and_width(self.crop)
             # Towards zero, so that an odd margin leaves its extra pixel at the bottom or right.
-            top, left = int((image.height - height) / 2), int((image.width - width) / 2)
+            top = int((image.height - height) / 2)
+            left = int((image.width - width) / 2)
             image = image.crop((left, top, left + width, top + height))
         if self.size is not None:
             resampling = pillow.Resampling[self.method.upper()]

@@ -70,7 +70,8 @@ class Join(Transform):
         )
 
     def map(self, batch: Batch) -> Batch:
-        plan, dtype = plan_of(batch), self._values.dtype.newbyteorder("=")
+        plan = plan_of(batch)
+        dtype = self._values.dtype.newbyteorder("=")
         joined = buffers.empty((len(plan.videos), *self._values.shape[1:]), dtype)
         joined[...] = self._values.take(np.maximum(self._places_of(plan), 0))
         joined[plan.videos < 0] = 0
@@ -110,7 +111,8 @@ class JoinByStart(Join):
         plan = plan_of(rows.map(OrderRows(rows.num_rows).map(numbers)))
         absent = np.flatnonzero(self._places_of(plan) == ABSENT)[:1]
         if len(absent) and plan.starts is not None:
-            id, start = rows.dataset.index.ids(plan.videos[absent])[0], plan.starts[absent[0]]
+            id = rows.dataset.index.ids(plan.videos[absent])[0]
+            start = plan.starts[absent[0]]
             raise DataError(
                 f"The join {self.key!r} lacks the row of {id!r} that starts at frame {start}. "
                 "Predict and load the same videos, with the same segment_labels, window_stride "

@@ -49,7 +49,8 @@ class AddLabels(Transform):
     phase = Phase.PLAN
 
     def __post_init__(self) -> None:
-        dataset, classes = self.dataset, [] if self.classes is None else list(self.classes)
+        dataset = self.dataset
+        classes = [] if self.classes is None else list(self.classes)
         lists = dataset.index.ratings if self.ratings else dataset.label_lists(self.label_field)
         renumbering = np.full(max(classes, default=0) + 2, _NO_CLASS, np.int32)
         renumbering[classes] = np.arange(len(classes))
@@ -59,16 +60,18 @@ class AddLabels(Transform):
 
     def map(self, batch: Batch) -> Batch:
         plan = plan_of(batch)
-        if (owners := plan.segments if self.ratings else plan.videos) is None:
+        owners = plan.segments if self.ratings else plan.videos
+        if owners is None:
             raise DataError("Whole videos have no ratings. Make the rows with ExplodeSegments.")
         starts, counts = self._lists.spans(owners)
         items = ranges(starts, counts)
         cells = items + (np.arange(len(owners)) * self.width - starts).repeat(counts)
         found = self._lists.values[items]
-        classes, scores = np.full((len(owners), self.width), _NO_CLASS, np.int32), None
-        classes.put(
-            cells, found if self.classes is None else self._renumbering.take(found, mode="clip")
-        )
+        classes = np.full((len(owners), self.width), _NO_CLASS, np.int32)
+        scores = None
+        if self.classes is not None:
+            found = self._renumbering.take(found, mode="clip")
+        classes.put(cells, found)
         classes[plan.videos < 0, 0] = _PADDING_ROW
         if self.ratings:
             scores = np.zeros(classes.shape, np.float32)
@@ -101,7 +104,8 @@ class MultiHot(Transform):
     def _dense(
         self, labels: SparseLabels, on_padding: float
     ) -> Float32[np.ndarray | jax.Array, "B C"]:
-        classes, shape = labels.classes, (len(labels.classes), self.num_classes)
+        classes = labels.classes
+        shape = (len(labels.classes), self.num_classes)
         if not isinstance(classes, np.ndarray):
             cells = jnp.arange(shape[0])[:, None], jnp.where(classes < 0, shape[1], classes)
             values = 1 if labels.scores is None else labels.scores

@@ -50,7 +50,8 @@ def shuffled_rows(positions: np.ndarray, size: int, seed: int) -> np.ndarray:
     rows = np.empty_like(places)
     for epoch in set(epochs.tolist()):
         within = epochs == epoch
-        blocks, inside = np.divmod(own := places[within], _BLOCK)
+        own = places[within]
+        blocks, inside = np.divmod(own, _BLOCK)
         # Neighbouring steps share a block, which pays if this host has many rows of each step.
         if len(own) >= _BLOCK // 32 and blocks.min() == blocks.max():
             rows[within] = _block(size, seed, epoch, int(blocks[0]))[inside]
@@ -67,9 +68,8 @@ def _shuffled(places: np.ndarray, size: int, seed: int, epoch: int) -> np.ndarra
 @functools.lru_cache(maxsize=16)
 def _block(size: int, seed: int, epoch: int, number: int) -> np.ndarray:
     """A block of an epoch's order, which costs little more than one batch of it."""
-    return _shuffled(
-        np.arange(number * _BLOCK, min((number + 1) * _BLOCK, size)), size, seed, epoch
-    )
+    first = number * _BLOCK
+    return _shuffled(np.arange(first, min(first + _BLOCK, size)), size, seed, epoch)
 
 
 def grouped_rows(positions: np.ndarray, size: int, groups: int, seed: int) -> np.ndarray:
@@ -79,16 +79,19 @@ def grouped_rows(positions: np.ndarray, size: int, groups: int, seed: int) -> np
     spare rows, which end the epoch.
     """
     epochs, places = np.divmod(positions, size)
-    length, runs = size // groups, positions % groups
+    length = size // groups
+    runs = positions % groups
     keys = derive(derive(root_key(seed, GROUPS), epochs), runs)
     within = np.minimum(places // groups, length - 1)
     if length <= _LARGEST_SORTED_RUN:
         within = _sorted_by_hash(within, length, keys)
     else:
         side = _side(length)
-        within = _permute(
-            within, length, lambda n, half, which: below(derive(keys[which], n * side + half), side)
-        )
+
+        def added(round: int, halves: np.ndarray, which: np.ndarray) -> np.ndarray:
+            return below(derive(keys[which], round * side + halves), side)
+
+        within = _permute(within, length, added)
     return np.where(places < groups * length, runs * length + within, places)
 
 
@@ -112,7 +115,9 @@ def _permute(
     values: np.ndarray, size: int, added: Callable[[int, np.ndarray, np.ndarray], np.ndarray]
 ) -> np.ndarray:
     """A Feistel network. `added(round, halves, which)` is the round function of `values[which]`."""
-    side, rows, which = _side(size), values.copy(), np.arange(len(values))
+    side = _side(size)
+    rows = values.copy()
+    which = np.arange(len(values))
     # The network permutes a square a little larger than `size`. Stepping again from a value
     # outside `range(size)` until it is inside leaves a permutation of that range.
     while len(which):

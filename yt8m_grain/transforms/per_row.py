@@ -57,37 +57,48 @@ class PerRow(Transform):
                     f"PerRow's function returned {type(result)}. Return a dict of arrays."
                 )
             stacked = stacked or {key: _room(value, len(seeds)) for key, value in result.items()}
-            shapes = {key: np.shape(value) for key, value in result.items()}
-            if shapes != (first := {key: array.shape[1:] for key, array in stacked.items()}):
-                raise DataError(
-                    f"PerRow's function returned {first} for one row and {shapes} for another. "
-                    "Return the same keys and shapes for every row."
-                )
-            for key, value in result.items():
-                if (dtype := _common_type(stacked[key].dtype, value)) != stacked[key].dtype:
-                    with np.errstate(invalid="ignore"):  # The rows still to come hold anything.
-                        stacked[key] = stacked[key].astype(dtype)
-                stacked[key][row] = value
+            _store(result, stacked, row)
         for key, array in stacked.items():
-            kept = key in arrays and arrays[key].shape == array.shape
-            array[padding] = arrays[key][padding] if kept else b"" if array.dtype == object else 0
+            if key in arrays and arrays[key].shape == array.shape:
+                array[padding] = arrays[key][padding]
+            else:
+                array[padding] = b"" if array.dtype == object else 0
         return {**batch, **stacked}
 
 
+def _store(result: Mapping[str, Any], stacked: Batch, row: int) -> None:
+    """Puts one row's values into the arrays, and widens an array whose type cannot hold them."""
+    shapes = {key: np.shape(value) for key, value in result.items()}
+    first = {key: array.shape[1:] for key, array in stacked.items()}
+    if shapes != first:
+        raise DataError(
+            f"PerRow's function returned {first} for one row and {shapes} for another. Return the "
+            "same keys and shapes for every row."
+        )
+    for key, value in result.items():
+        dtype = _common_type(stacked[key].dtype, value)
+        if dtype != stacked[key].dtype:
+            with np.errstate(invalid="ignore"):  # The rows still to come hold anything.
+                stacked[key] = stacked[key].astype(dtype)
+        stacked[key][row] = value
+
+
 def _common_type(dtype: np.dtype, value: Any) -> np.dtype:
+    """A type that holds both. Python's own numbers widen an array only if they must."""
     if type(value) in (int, float) and dtype.kind == "f":
         return dtype
-    other = np.min_scalar_type(value) if type(value) is int else np.asarray(value).dtype
-    if np.can_cast(other, dtype) or (
-        type(value) is int and dtype == np.int64 and abs(value) < 2**63
-    ):
+    is_int = type(value) is int
+    other = np.min_scalar_type(value) if is_int else np.asarray(value).dtype
+    fits_int64 = is_int and dtype == np.int64 and abs(value) < 2**63
+    if fits_int64 or np.can_cast(other, dtype):
         return dtype
     return np.dtype(object) if other.kind in "OSU" else np.result_type(dtype, other)
 
 
 def _room(value: Any, rows: int) -> np.ndarray:
+    """An empty array for this many values like this one."""
     array = np.asarray(value)
     shape = (rows, *array.shape)
-    return (
-        np.empty(shape, object) if array.dtype.kind in "OSU" else buffers.empty(shape, array.dtype)
-    )
+    if array.dtype.kind in "OSU":
+        return np.empty(shape, object)
+    return buffers.empty(shape, array.dtype)

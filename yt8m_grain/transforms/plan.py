@@ -27,11 +27,14 @@ DEFAULT_RANGE = -2.0, 2.0
 
 
 class StridedStarts(np.ndarray):
-    """The `segment_start_times` of rows that skip frames, which therefore cannot be merged."""
+    """The `segment_start_times` of rows that skip frames, which therefore cannot be merged.
+
+    This is a subclass because `merge_windows` gets only the batches, whose keys are fixed.
+    """
 
 
 def range_key(key: str) -> str:
-    """Codes with another range than the default have it under this key, as `[B, 2, 1 or D]`.
+    """The key of the range `[B, 2, 1 or D]` of codes that do not have the default one.
 
     The range (0, 0) marks a stream that has no frames, in a row whose other streams have some.
     """
@@ -60,11 +63,13 @@ class Plan(NamedTuple):
 
 
 # The plan of the batch that a user's transform is working on, in case it calls one of ours.
+# It cannot be an argument, since the user's code stands between us and passes only the batch.
 hidden_plan: contextvars.ContextVar[Plan | None] = contextvars.ContextVar("plan", default=None)
 
 
 def plan_of(batch: Batch) -> Plan:
-    if plan := batch.get(PLAN) or hidden_plan.get():
+    plan = batch.get(PLAN) or hidden_plan.get()
+    if plan:
         return plan
     raise DataError(
         "This transform needs the batch's plan. Pass it to load in `transforms`, or chain it "

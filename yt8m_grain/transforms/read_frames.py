@@ -108,7 +108,9 @@ class ReadFrames(Transform):
         return {f.name: slice(end - f.width, end) for f, end in zip(numeric, ends)}
 
     def _allocate(self, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
-        arrays, columns, shared = {}, self._shared_columns, None
+        arrays = {}
+        columns = self._shared_columns
+        shared = None
         for feature in self._features:
             if feature.is_string:
                 arrays[feature.name] = np.empty(shape[0], object)
@@ -141,7 +143,8 @@ def _read(
     """Fills the targets from one dataset, in which the rows' videos have these numbers."""
     has_strings = any(target.array.dtype.hasobject for target in targets)
     is_needed = (videos if has_strings else frames[:, 0]) >= 0
-    rows, is_cut = is_needed.nonzero()[0], plan.starts is not None
+    rows = is_needed.nonzero()[0]
+    is_cut = plan.starts is not None
     if len(rows) < len(videos):
         for target in targets:
             target.array[~is_needed] = b"" if target.array.dtype.hasobject else 0

@@ -95,9 +95,8 @@ class WholeVideos(Transform):
     def _lengths(self, videos: Numbers) -> tuple[Numbers, Numbers | None]:
         """The frames that each video keeps, and the length to which its streams are stretched."""
         counts = [self.dataset.count_frames(name, videos) for name in self._streams]
-        aligned = functools.reduce(
-            np.maximum if self.stretch else np.minimum, counts or [np.ones_like(videos)]
-        )
+        align = np.maximum if self.stretch else np.minimum
+        aligned = functools.reduce(align, counts or [np.ones_like(videos)])
         aligned = aligned * (videos >= 0).astype(np.int64)
         return np.minimum(aligned, self.max_frames), aligned if self.stretch else None
 
@@ -127,7 +126,8 @@ class ExplodeSegments(WholeVideos):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        index, videos = self.dataset.index, self.videos_at(np.arange(super().num_rows))
+        index = self.dataset.index
+        videos = self.videos_at(np.arange(super().num_rows))
         if self.window_stride:
             counts = -(-self._lengths(videos)[0] // self.window_stride)
         else:
@@ -165,22 +165,25 @@ class ExplodeSegments(WholeVideos):
         return rows[found], segments[found]
 
     def map(self, batch: Batch) -> Batch:
-        index, plan = self.dataset.index, plan_of(batch)
-        places, real = self._bounds.searchsorted(plan.rows, side="right") - 1, plan.rows >= 0
-        videos, within = self.videos_at(places), plan.rows - self._bounds[places]
+        index = self.dataset.index
+        plan = plan_of(batch)
+        places = self._bounds.searchsorted(plan.rows, side="right") - 1
+        real = plan.rows >= 0
+        videos = self.videos_at(places)
+        within = plan.rows - self._bounds[places]
         if self.window_stride and self._kept is None:
             starts = within * self.window_stride * real
             segments = index.find_segments(videos, starts, starts)
         else:
-            segments = (
-                index.segments.spans(videos)[0] + within
-                if self._kept is None
-                else self._kept[plan.rows]
-            )
+            if self._kept is None:
+                segments = index.segments.spans(videos)[0] + within
+            else:
+                segments = self._kept[plan.rows]
             segments = np.where(real, segments, -1)
             starts = index.segments.values[segments].astype(np.int64) * real
         lengths, stretched = self._lengths(videos)
-        counts, first = lengths, starts - self.context_frames
+        counts = lengths
+        first = starts - self.context_frames
         if self._streams:
             stop = np.minimum(starts + self.segment_size + self.context_frames, lengths)
             counts = np.maximum(stop - first, 0) * (lengths > 0)

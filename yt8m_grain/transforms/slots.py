@@ -31,25 +31,24 @@ class WeighRows(Transform):
         return len(self.totals) - 1 if self.edges is None else int(self.edges[-1])
 
     def map(self, batch: Batch) -> Batch:
-        plan, count, total = plan_of(batch), self.num_rows, int(self.totals[-1])
+        plan = plan_of(batch)
+        count = self.num_rows
+        total = int(self.totals[-1])
         draws = order.derive(order.root_key(self.seed, order.SLOTS), plan.positions // count)
         offsets = (draws % np.uint64(total)).astype(np.int64)
         slots = np.maximum(plan.rows, 0).astype(np.int64 if count < 2**31 else object)
         # This is (slots * total + offsets) // count, which itself would overflow.
         targets = slots * (total // count) + (slots * (total % count) + offsets) // count
-        rows = spans = (
-            self.totals.searchsorted(targets := targets.astype(np.int64), side="right") - 1
-        )
+        targets = targets.astype(np.int64)
+        rows = spans = self.totals.searchsorted(targets, side="right") - 1
         if self.edges is not None:
-            each = (self.totals[spans + 1] - self.totals[spans]) // (
-                self.edges[spans + 1] - self.edges[spans]
-            )
-            rows = self.edges[spans] + (targets - self.totals[spans]) // each
+            span_weights = self.totals[spans + 1] - self.totals[spans]
+            row_weights = span_weights // (self.edges[spans + 1] - self.edges[spans])
+            rows = self.edges[spans] + (targets - self.totals[spans]) // row_weights
         return {**batch, PLAN: plan._replace(rows=np.where(plan.rows < 0, -1, rows))}
 
     def slots_before(self, rows: Int64[np.ndarray, " R"] | None) -> Float64[np.ndarray, " R"]:
         """How many slots the rows before each of these edges of spans fill, on average."""
         spans = rows if rows is None or self.edges is None else self.edges.searchsorted(rows)
-        return (self.totals if spans is None else self.totals[spans]) * (
-            self.num_rows / self.totals[-1]
-        )
+        weights = self.totals if spans is None else self.totals[spans]
+        return weights * (self.num_rows / self.totals[-1])

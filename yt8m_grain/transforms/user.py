@@ -15,8 +15,8 @@ GrainTransform: TypeAlias = grain.transforms.Map | grain.transforms.RandomMap
 def _phase_of(transform: GrainTransform) -> Phase:
     """The declared phase. A subclass that rewrites `map` does not inherit its parent's."""
     for names in map(vars, (transform, *type(transform).__mro__)):
-        if isinstance(phase := names.get("phase"), Phase):
-            return phase
+        if isinstance(names.get("phase"), Phase):
+            return names["phase"]
         if "map" in names or "random_map" in names:
             break
     return Phase.HOST
@@ -45,7 +45,8 @@ class UserTransform(grain.transforms.Map):
         return type(self._transform).__name__
 
     def map(self, batch: Batch) -> Batch:
-        plan, arrays = batch.get(PLAN), without_plan(batch)
+        plan = batch.get(PLAN)
+        arrays = without_plan(batch)
         token = hidden_plan.set(plan)
         try:
             if isinstance(self._transform, grain.transforms.RandomMap):

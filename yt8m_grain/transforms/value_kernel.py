@@ -45,12 +45,17 @@ def map_frames(
     """
     width = terms.shape[1]
     size = width * (2 if is_bfloat16 else 4)
-    scale, offset, coarse, fine = terms[0], terms[1], terms[2], terms[3]
-    values, rounded = borrowed(scratch[0]), scratch[1].ctypes.data
+    scale = terms[0]
+    offset = terms[1]
+    coarse = terms[2]
+    fine = terms[3]
+    values = borrowed(scratch[0])
+    rounded = scratch[1].ctypes.data
     is_aligned = (target[0] | target[1] | target[2] | size) % LINE == 0
     is_plain = is_codes and len(edges) == 1 and not is_bfloat16
     for row in range(len(counts)):
-        start, count = target[0] + row * target[1], max(0, min(counts[row], length))
+        start = target[0] + row * target[1]
+        count = max(0, min(counts[row], length))
         for frame in range(count):
             address = source[0] + row * source[1] + frame * source[2]
             if is_plain and is_aligned and streaming:  # The usual case needs no scratch memory.
@@ -70,7 +75,8 @@ def map_frames(
                 _normalize(values[edges[run] : edges[run + 1]])
             result = values.ctypes.data
             if is_bfloat16:
-                bits, halves = pointer(result, np.uint32), pointer(rounded, np.uint16)
+                bits = pointer(result, np.uint32)
+                halves = pointer(rounded, np.uint16)
                 for column in range(width):
                     word = bits[column]
                     nearest_even = (word + 0x7FFF + ((word >> 16) & 1)) >> 16
@@ -105,7 +111,9 @@ def dense_labels(
     classes: np.ndarray, scores: np.ndarray, padding_mark: int, on_padding: float, dense: np.ndarray
 ) -> bool:
     """Writes scores at each row's classes, and zeros elsewhere. False if a class is too large."""
-    width, fits, size = dense.shape[1], True, 4 * dense.size
+    width = dense.shape[1]
+    fits = True
+    size = 4 * dense.size
     start: int = np.int64(dense.ctypes.data).item()
     # Only whole cache lines can be streamed.
     head = min(-start % 64, size)

@@ -47,10 +47,8 @@ class ConcatFeatures(Transform):
 
 
 def _range_of_each_column(parts: list[Frames], ranges: list[Frames | None]) -> Frames:
-    xp, default = (
-        np if isinstance(parts[0], np.ndarray) else jnp,
-        np.array(DEFAULT_RANGE, np.float32)[:, None],
-    )
+    xp = np if isinstance(parts[0], np.ndarray) else jnp
+    default = np.array(DEFAULT_RANGE, np.float32)[:, None]
     columns = [
         xp.broadcast_to(default if limits is None else limits, (len(part), 2, part.shape[-1]))
         for part, limits in zip(parts, ranges)
@@ -60,13 +58,14 @@ def _range_of_each_column(parts: list[Frames], ranges: list[Frames | None]) -> F
 
 def _adjacent(parts: Sequence[np.ndarray]) -> bool:
     """Whether each part's columns follow the last one's, in one buffer."""
-    return all(
-        left.base is right.base is not None
-        and (left.dtype, left.strides, left.shape[:-1])
-        == (right.dtype, right.strides, right.shape[:-1])
-        and left.ctypes.data + left.shape[-1] * left.strides[-1] == right.ctypes.data
-        for left, right in itertools.pairwise(parts)
-    )
+    for left, right in itertools.pairwise(parts):
+        shares_buffer = left.base is not None and left.base is right.base
+        is_alike = left.dtype == right.dtype and left.strides == right.strides
+        has_same_rows = left.shape[:-1] == right.shape[:-1]
+        end = left.ctypes.data + left.shape[-1] * left.strides[-1]
+        if not (shares_buffer and is_alike and has_same_rows and end == right.ctypes.data):
+            return False
+    return True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,10 +89,13 @@ class Dequantize(Transform):
     phase = Phase.HOST_OR_DEVICE
 
     def map(self, batch: Batch) -> Batch:
-        frames, formula, rest = batch[self.key], Formula(), dict(batch)
+        frames = batch[self.key]
+        formula = Formula()
+        rest = dict(batch)
         if frames.dtype == self.dtype:
             return batch
-        own, on_host = rest.pop(range_key(self.key), None), isinstance(frames, np.ndarray)
+        own = rest.pop(range_key(self.key), None)
+        on_host = isinstance(frames, np.ndarray)
         if frames.dtype.kind in "iu":
             low, high = self.min_quantized_value, self.max_quantized_value
             if own is not None and (low, high) == DEFAULT_RANGE:
@@ -155,7 +157,8 @@ class L2Normalize(Transform):
     phase = Phase.HOST_OR_DEVICE
 
     def map(self, batch: Batch) -> Batch:
-        if (frames := batch[self.key]).dtype.kind in "iu":
+        frames = batch[self.key]
+        if frames.dtype.kind in "iu":
             raise DataError(
                 f"L2Normalize was given {self.key} as {frames.dtype} codes, whose norm is not that "
                 "of the values. Put Dequantize before it, or load floats."
@@ -189,7 +192,8 @@ class Standardize(Transform):
 
     def map(self, batch: Batch) -> Batch:
         frames = batch[self.key]
-        mean, variance = np.asarray(self.statistics.mean), np.asarray(self.statistics.variance)
+        mean = np.asarray(self.statistics.mean)
+        variance = np.asarray(self.statistics.variance)
         if frames.shape[-1:] != mean.shape or frames.dtype.kind in "iu":
             raise DataError(
                 f"Standardize has statistics of {len(mean)} float columns, but {self.key} is "
@@ -197,6 +201,7 @@ class Standardize(Transform):
                 "dequantize first."
             )
         # In two parts, because float32 alone rounds a large mean by more than a small spread.
-        coarse, scale = mean.astype(np.float32), 1 / np.sqrt(np.where(variance > 0, variance, 1))
+        coarse = mean.astype(np.float32)
+        scale = 1 / np.sqrt(np.where(variance > 0, variance, 1))
         formula = Formula(scale, coarse=coarse, fine=mean - coarse)
         return {**batch, self.key: formula.apply(frames, batch["num_frames"], frames.dtype)}
