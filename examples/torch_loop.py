@@ -1,6 +1,7 @@
-"""A PyTorch model on several ranks, each of which reads only its own part of every batch.
+r"""A PyTorch model on several ranks, each of which reads only its own part of every batch.
 
-    torchrun --nproc-per-node 2 --master-addr 127.0.0.1 examples/torch_loop.py data/train run.pt 200
+    torchrun --nproc-per-node 2 --master-addr 127.0.0.1 --master-port 29500 \
+        examples/torch_loop.py data/train run.pt 200
 
 Run it again with more steps, on any count of ranks, and it continues with the next row.
 """
