@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 import yt8m_grain as yt
-from examples import audioset, distillation, ml_knn, nextvlad, own_loop
+from examples import audioset, ml_knn, nextvlad, own_loop
 from tests import programs
 
 
@@ -24,9 +24,10 @@ def test_ml_knn_beats_label_frequencies_and_restores_its_model(converted, tmp_pa
     assert gap > 3 * baseline > 0
 
 
-def test_a_student_learns_from_joined_predictions(converted, tmp_path, capsys):
-    distillation.main(converted("yt8m-2018-video/validate*"), str(tmp_path))
-    teacher, student = (figures(line)[0] for line in capsys.readouterr().out.splitlines()[-2:])
+def test_a_student_learns_from_joined_predictions(converted, tmp_path):
+    data = converted("yt8m-2018-video/validate*")
+    out = programs.run("-m", "examples.distillation", data, tmp_path, devices=1)
+    teacher, student = (figures(line)[0] for line in out.splitlines()[-2:])
     assert teacher > student > 0.1
 
 

@@ -134,4 +134,5 @@ def test_the_core_count_is_the_containers_quota(tmp_path, monkeypatch, membershi
     monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
     monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(100), raising=False)
+    monkeypatch.setattr(os, "cpu_count", lambda: 100)
     assert machine.usable_cores() == 3

@@ -106,6 +106,7 @@ def test_each_step_compiles_once_and_tensorboard_reads_the_events(words, tmp_pat
     events = EventAccumulator(str(tmp_path)).Reload()
     each_step = ["Hit@1", "Perr", "Loss", "Example_Second"]
     assert set(events.Tags()["scalars"]) == {
+        "learning_rate",
         *(f"GlobalStep/{phase}_{name}" for phase in ("Train", "Eval") for name in each_step),
         *(f"Epoch/Eval_{name}" for name in ("Avg_Hit@1", "Avg_Perr", "Avg_Loss", "MAP", "GAP")),
     }
@@ -126,7 +127,7 @@ def test_padded_frames_change_no_prediction(name):
 def test_the_loss_counts_only_rated_classes_of_real_rows(config):
     task = Task(config(segment_labels=True, global_batch_size=128, dtype="uint8"), choose(None))
     (batch,) = task.batches
-    loss, (logits, _) = task.loss(task.new_weights(), on_devices(batch), True)
+    loss, (logits, _) = task.loss(task.network.new_weights(), on_devices(batch), True)
     rated = np.asarray(batch["label_weights"]) > 0
     signs = 1 - 2 * np.asarray(batch["labels"])[rated]
     assert loss == pytest.approx(np.logaddexp(0, signs * np.asarray(logits)[rated]).sum(), rel=1e-5)

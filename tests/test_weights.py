@@ -100,7 +100,8 @@ def test_golden_rows(config, stored, tmp_path):
         first(input_path=half, input_weights=[1, 4]),
         first(require_classes=[3, 23], min_frames=5),
     ]
-    summary = [(rows, list(hashes.values())[-1][:8]) for rows, hashes in found]
+    options = "class_balance", "video_weights", "input_weights", "require_classes"
+    summary = [(rows, hashes[option][:8]) for (rows, hashes), option in zip(found, options)]
     assert summary == [
         ([2, 17, 10, 1, 31, 33], "a6a5f8b6"),
         ([8, 25, 19, 5, 34, 35], "28c2653d"),
