@@ -118,7 +118,9 @@ def missing_extra(purpose: str, extra: str, error: Exception) -> DataError:
             f'pip install "yt8m-grain[{extra}]"'
         )
     frames = traceback.extract_tb(error.__traceback__)
-    place = f", in {frames[-1].filename}" if frames else ""
+    # The innermost module that was being imported, and not a function that it called.
+    modules = [frame.filename for frame in frames if frame.name == "<module>"]
+    place = f", in {modules[-1]}" if modules else ""
     return DataError(
         f"{purpose} needs the packages of the {extra!r} extra. They are installed, but importing "
         f"them fails with {type(error).__name__}: {error}{place}. Their versions probably do not "
