@@ -35,6 +35,8 @@ def labels(tmp_path):
         ("Dogs/a.avi 0\nTalk/b.avi 1\nGame/c.avi 4\n", {"columns": "id,labels"}),
         ("a,30,dog\nb,0,Speech, loud\nc,10,2048\n", {"columns": ["id", "start", "labels"]}),
         ("Title\nid\tlabels\na\t0\nb\t1\nc\t4\n", {"columns": "id,labels"}),
+        ("a,0E+00\nb,1E+00\nc,4.0e+00\n", {"columns": "id,labels"}),
+        ("id;label;p\na;0;0,9\na;2;0,25\nb;1;1\nc;4;0,5\n", {"where": "p>=0.5"}),
         ("label,key,n\ndog,x,a\n1,y,b\n2048,z,c\n", {"id_column": "n"}),
         (
             "id,label,split,score\na,0,Train,1\nb,1,train,1.0\nb,2,test,1\nc,4,train,1\nc,3,train,0\n",

@@ -111,9 +111,9 @@ def plain(name: str) -> str:
 
 
 def whole_number(cell: str) -> int | None:
-    """The number in a cell such as 3, or 3.0 as pandas and NumPy write it."""
+    """The number in a cell such as 3, or 3.0 and 3E+00 as pandas and spreadsheets write it."""
     cell = cell.strip().lower()
-    if not re.fullmatch(r"\+?\d{1,18}(\.\d*(e\+?\d\d?)?)?", cell):
+    if not re.fullmatch(r"\+?\d{1,18}(\.\d*(e\+?\d\d?)?|e\+\d\d)?", cell):
         return None
     return int(float(cell)) if float(cell).is_integer() else None
 

@@ -61,7 +61,7 @@ class Layout(NamedTuple):
     def filtered(self, table: Table) -> Table:
         """The table with only the rows that meet every condition."""
         for condition, column in zip(self.where, self.find_tested(table)):
-            holds = _test(condition)
+            holds = _test(condition, decimal_mark="," if table.delimiter == ";" else ".")
             cells = table.cells(column)
             kept = []
             for row, cell in zip(table.rows, cells):
@@ -109,17 +109,20 @@ def _parse(condition: str) -> tuple[str, str, str]:
     return match[1].strip(), match[2], match[3].strip().strip("\"'")
 
 
-def _test(condition: str) -> Callable[[str], bool]:
+def _test(condition: str, decimal_mark: str) -> Callable[[str], bool]:
     """Tests a cell. Numbers are compared by value, and text in any letter case."""
     _, comparison, value = _parse(condition)
-    if comparison in _ORDERINGS:
-        return lambda cell: bool(cell) and _ORDERINGS[comparison](float(cell), float(value))
     number = _number(value)
 
+    def is_in_order(cell: str) -> bool:
+        return _ORDERINGS[comparison](float(cell.replace(decimal_mark, ".")), number)
+
     def is_equal(cell: str) -> bool:
-        is_same_number = number is not None and _number(cell) == number
+        is_same_number = number is not None and _number(cell.replace(decimal_mark, ".")) == number
         return is_same_number or cell.casefold() == value.casefold()
 
+    if comparison in _ORDERINGS:
+        return lambda cell: bool(cell) and is_in_order(cell)
     return (lambda cell: not is_equal(cell)) if comparison == "!=" else is_equal
 
 
