@@ -76,23 +76,19 @@ def mutate(path, number):
     return f"{path.name}:{node.lineno}: {before:.70} became {ast.unparse(node):.70}"
 
 
-def is_noticed(copy, tests):
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-xq",
-        *(f"tests/test_{t}.py" for t in tests.split()),
-    ]
+def outcome(copy, tests):
+    """What the tests make of the copy. A breakage that hangs them has "timed out"."""
+    files = [f"tests/test_{name}.py" for name in tests.split()]
+    command = [sys.executable, "-m", "pytest", "-xq", *files]
     data = os.environ.get("YT8M_GRAIN_DATA", str(ROOT / "../shared/data"))
-    environment = os.environ | {"PYTHONPATH": str(copy), "YT8M_GRAIN_DATA": data}
+    changes = {"PYTHONPATH": str(copy), "YT8M_GRAIN_DATA": data}
     try:
-        result = subprocess.run(
-            command, cwd=copy, env=environment, capture_output=True, timeout=200
+        run = subprocess.run(
+            command, cwd=copy, env=os.environ | changes, capture_output=True, timeout=400
         )
     except subprocess.TimeoutExpired:
-        return True
-    return result.returncode != 0
+        return "timed out"
+    return "noticed" if run.returncode else "SURVIVED"
 
 
 def main(seed, count):
@@ -101,6 +97,7 @@ def main(seed, count):
         clutter = shutil.ignore_patterns(".*", "build", "dist")
         copy = Path(shutil.copytree(ROOT, f"{folder}/copy", ignore=clutter))
         for area, (modules, tests) in AREAS.items():
+            assert outcome(copy, tests) == "SURVIVED", f"The tests of {area} fail as it is."
             paths = [copy / f"yt8m_grain/{name}.py" for name in modules.split()]
             places = [
                 (p, n) for p in paths for n in range(len(operators(ast.parse(p.read_text()))))
@@ -108,9 +105,7 @@ def main(seed, count):
             for path, number in rng.sample(places, count):
                 original = path.read_text()
                 change = mutate(path, number)
-                print(
-                    area, "noticed" if is_noticed(copy, tests) else "SURVIVED", change, flush=True
-                )
+                print(area, outcome(copy, tests), change, flush=True)
                 path.write_text(original)
 
 

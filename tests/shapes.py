@@ -13,7 +13,8 @@ def annotated_modules():
     """The modules that state shapes. Numba cannot compile a function that has been wrapped."""
     for path in sorted((ROOT / "yt8m_grain").rglob("*.py")):
         text = path.read_text()
-        if "jaxtyping" in text and "numba" not in text:
+        is_compiled = "numba" in text or path.name == "riegeli.py"
+        if "jaxtyping" in text and not is_compiled:
             yield ".".join(path.relative_to(ROOT).with_suffix("").parts)
 
 

@@ -69,6 +69,7 @@ def field(kind, width, rng):
     ),
     count=st.integers(1, 6),
 )
+@pytest.mark.filterwarnings("ignore::UserWarning")  # Random values bring many of them.
 def test_any_schema_survives_the_round_trip(tmp_path_factory, schema, count):
     rng, folder = np.random.default_rng(count), tmp_path_factory.mktemp("schema")
     examples = [

@@ -181,6 +181,6 @@ def _announce(cache: Cache, size: int) -> None:
         )
 
 
-def readable(size: float) -> str:
+def readable(size: int | float) -> str:
     """A count of bytes, such as "1.25GB"."""
     return tqdm.format_sizeof(size, "B")

@@ -201,4 +201,5 @@ class Supervisor:
 
 def _back_off(failures: int) -> float:
     """The seconds to wait before the next attempt."""
-    return 0.05 * 2 ** min(failures, 7) * random.uniform(0.5, 1)
+    jitter = random.SystemRandom().uniform(0.5, 1)  # This leaves the user's seeded `random` alone.
+    return 0.05 * 2 ** min(failures, 7) * jitter

@@ -143,4 +143,4 @@ class ChooseFrames(Transform):
 
 
 def _are_frames(numbers: np.ndarray, count: int) -> bool:
-    return numbers.dtype.kind in "iu" and 0 <= numbers.min() <= numbers.max() < count
+    return numbers.dtype.kind in "iu" and bool(0 <= numbers.min() <= numbers.max() < count)
