@@ -20,7 +20,7 @@ from tests.programs import ROOT
 AREAS = {
     "order": (
         "transforms/order transforms/slots transforms/rows selection/weighing loading/stream",
-        "order blocks weights batches windows state choosing",
+        "order groups blocks weights batches windows state choosing",
     ),
     "reader": (
         "reading/reader reading/shards reading/fetched reading/pieces transforms/read_frames",

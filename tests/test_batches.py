@@ -93,8 +93,10 @@ def test_the_last_batch_is_padded_and_every_shape_is_as_declared(config, dequant
         assert (np.asarray(value)[real:] == (-1 if key == "labels" else 0)).all()
 
 
-def test_drop_remainder_drops_the_short_batch(config):
-    assert len(list(yt.load(config(drop_remainder=True)))) == 4
+@pytest.mark.parametrize(("size", "steps"), [(8, 4), (12, 3), (19, 1), (37, 1)])
+def test_drop_remainder_drops_the_short_batch_and_no_other(config, size, steps):
+    batches = list(yt.load(config(global_batch_size=size, drop_remainder=True)))
+    assert [yt.real_rows(batch).sum() for batch in batches] == [size] * steps
 
 
 def test_one_draw_serves_every_feature(config, videos):

@@ -102,6 +102,19 @@ def test_a_refusal_names_only_the_setting_that_changed(usual, shared, change, na
         iter(yt.load(dataclasses.replace(usual, **shared | change))).set_state(state)
 
 
+@pytest.mark.parametrize(
+    ("shared", "change"),
+    [
+        ({}, {"label_field": "other_labels"}),
+        ({"require_classes": range(25)}, {"label_field": "labels"}),
+        ({"video_weights": CHOICES["video_weights"][0]}, {"classes": range(25)}),
+    ],
+)
+def test_a_setting_that_chooses_no_row_keeps_the_state(usual, shared, change):
+    first, second = (yt.load(dataclasses.replace(usual, **shared | more)) for more in ({}, change))
+    assert iter(first).get_state() == iter(second).get_state()
+
+
 def test_states_of_version_1_are_checked_by_its_rule():
     """dc13e3f took each of these states, with the settings beside it."""
     folder = Path(__file__).parent / "format_v1"

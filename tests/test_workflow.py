@@ -155,3 +155,22 @@ def test_no_event_is_lost_in_a_bucket(tmp_path, monkeypatch):
         (name,) = files.listing("gs://videos/run")
         (tmp_path / name).write_bytes(files.read(f"gs://videos/run/{name}"))
     assert len(EventAccumulator(str(tmp_path)).Reload().Scalars("loss")) == 500 > 50 * len(writes)
+
+
+def test_a_run_refuses_labels_that_name_its_classes_otherwise(tmp_path):
+    def named(*names, **settings):
+        rows = ({"id": str(n), "labels": [n % 2], "x": np.full((2, 3), n, "f4")} for n in range(8))
+        vocabulary = yt.Vocabulary(dict(enumerate(names)))
+        dataset = yt.write(rows, tmp_path / "".join(names), vocabulary=vocabulary, overwrite=True)
+        return yt.DataConfig(dataset, 8, num_classes=2, max_frames=2, **settings)
+
+    run, one_step = tmp_path / "run", train.Options(steps=1)
+    with pytest.raises(yt.DataError, match=r"Class 0 has two names: 'dog' in .* and 'cat'"):
+        train.train(named("dog", "cat"), run, one_step, named("cat", "dog"))
+    train.train(named("dog", "cat"), run, one_step)
+    with pytest.raises(yt.DataError, match=r"Class 0 has two names: 'dog' in the run .* and 'cat'"):
+        train.evaluate(named("cat", "dog"), run)
+    with pytest.raises(yt.DataError, match="Class 1 has two names"):
+        train.train(named("dog", "owl"), run, train.Options(steps=2, allow_data_changes=True))
+    assert train.evaluate(named("Dog", "cat"), run)["rows"] == 8
+    assert train.evaluate(named("cat", "dog", accept="vocabulary"), run)["rows"] == 8

@@ -6,8 +6,9 @@ import jax
 from flax import nnx
 
 from yt8m_grain import DataError
-from yt8m_grain.errors import warn
+from yt8m_grain.errors import if_meant, warn
 from yt8m_grain.stores import files
+from yt8m_grain.tables.vocabulary import Vocabulary
 from yt8m_grain.train import choosing, inputs
 from yt8m_grain.train.log import say
 from yt8m_grain.train.network import Network, Weights
@@ -40,7 +41,24 @@ def load_model(
 
 def describe(task: Task) -> dict[str, Any]:
     network = task.network
-    return _shape(network.model.name, network.width, network.num_classes) | {"inputs": task.inputs}
+    shape = _shape(network.model.name, network.width, network.num_classes)
+    vocabulary = task.batches.dataset.vocabulary
+    class_names = list(vocabulary.names.items()) if vocabulary else []
+    return shape | {"inputs": task.inputs, "class_names": class_names}
+
+
+def check_class_names(run: RunDir, task: Task) -> None:
+    """Refuses labels whose numbers stand for other classes than those the run has learned."""
+    dataset = task.batches.dataset
+    if not dataset.vocabulary or "vocabulary" in task.config.accept:
+        return
+    learned = Vocabulary(dict(run.description.get("class_names", [])))
+    for index in learned.differing(dataset.vocabulary):
+        raise DataError(
+            f"Class {index} has two names: {learned.names[index]!r} in the run {run.path}, and "
+            f"{dataset.vocabulary.names[index]!r} in {dataset.path}. Convert it with the training "
+            "data's --vocabulary." + if_meant("vocabulary")
+        )
 
 
 def _shape(model: str, width: int, num_classes: int) -> dict[str, Any]:

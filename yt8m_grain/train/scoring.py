@@ -165,9 +165,9 @@ def evaluate(
     """
     with signals.stopping() as stop, RunDir(run_dir, step=step) as run, Events(run.path) as events:
         task = evaluation_task(config, choosing.choose(model, run.description["model"]), transforms)
-        scores = score(
-            task, restoring.restore(run, task), run.step, events, stop, top_k, class_metrics
-        )
+        restoring.check_class_names(run, task)
+        weights = restoring.restore(run, task)
+        scores = score(task, weights, run.step, events, stop, top_k, class_metrics)
     stop.exit_if_agreed()
     return scores
 

@@ -110,6 +110,7 @@ def _starting_point(
     task = make_task(choosing.choose(model, run.description.get("model")))
     if run.step is None:
         return task, task.network.new_weights()
+    restoring.check_class_names(run, task)
     return task, restoring.restore(run, task, to_train=True)
 
 
