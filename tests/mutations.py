@@ -1,6 +1,6 @@
 """Breaks one place at a time, at random, and says whether the tests notice.
 
-    python -m tests.mutations SEED COUNT_PER_AREA
+    python -m tests.mutations SEED COUNT_PER_AREA [AREA...]
 
 It works on a copy of the checkout. A survivor may be harmless, or may need a test.
 """
@@ -91,12 +91,13 @@ def outcome(copy, tests):
     return "noticed" if run.returncode else "SURVIVED"
 
 
-def main(seed, count):
+def main(seed, count, areas):
     rng = random.Random(seed)
     with tempfile.TemporaryDirectory() as folder:
         clutter = shutil.ignore_patterns(".*", "build", "dist")
         copy = Path(shutil.copytree(ROOT, f"{folder}/copy", ignore=clutter))
-        for area, (modules, tests) in AREAS.items():
+        for area in areas:
+            modules, tests = AREAS[area]
             assert outcome(copy, tests) == "SURVIVED", f"The tests of {area} fail as it is."
             paths = [copy / f"yt8m_grain/{name}.py" for name in modules.split()]
             places = [
@@ -110,4 +111,4 @@ def main(seed, count):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:] or AREAS)

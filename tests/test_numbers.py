@@ -38,6 +38,12 @@ def test_labels_are_what_was_meant(tmp_path, given, meant, key):
     assert written(tmp_path, given, key) == meant
 
 
+@pytest.mark.parametrize("label", [1.5, -1, 2.0**60, float("nan")])
+def test_a_label_that_is_no_class_index_is_refused(tmp_path, label):
+    with pytest.raises(yt.DataError, match="class indices from 0"):
+        written(tmp_path, [[3], [2.0, label]])
+
+
 def test_labels_that_are_in_doubt_are_kept_and_reported(tmp_path):
     with pytest.warns(UserWarning, match="2 of 2 examples are only zeros and ones"):
         assert written(tmp_path, [[0, 1], [1, 0]]) == [[0, 1], [1, 0]]
