@@ -83,7 +83,7 @@ def address_in(shard: int, offset: int) -> int:
     return shard + offset + (offset // BLOCK_DATA + 1) * BLOCK_HEADER
 
 
-@helper
+@helper(forceinline=True)
 def read_memory(shard: int, offset: int, size: int, target: int) -> None:
     """Copies `size` bytes of a shard in memory, less the block headers that interrupt them."""
     while size > 0:

@@ -43,7 +43,7 @@ RECORD_START = WORKSPACE_BYTES + 2 * LINE
 COLD, _COLD_FAULTS = -1, 8
 _RECORDS_PER_LOOK = 32
 # The CPU is asked for frames this many steps ahead, and for this much of a frame or a record.
-_STEPS_AHEAD, _PREFETCHED_BYTES = 8, 2**13
+_STEPS_AHEAD, _PREFETCHED_BYTES = 4, 2**13
 _RECORDS_AHEAD, _PAGE_BYTES = 4, 2**12
 # As `patience`: leave every read of a file pending.
 NO_FILES = -1
@@ -64,6 +64,15 @@ def _prefetch_pages(read: np.record, place: np.record) -> None:
         for address in range(start, stop, _PAGE_BYTES):
             prefetch(address)
         prefetch(stop)
+
+
+@helper(inline="always")
+def _prefetch_half(read: np.record, place: np.record, half: int) -> None:
+    """Prefetches half 0 or half 1 of a small record. The CPU stalls if asked for both at once."""
+    if place.memory and not read.by_frames:
+        start = address_in(place.memory - place.base, read.offset)
+        size = min(read.length, _PREFETCHED_BYTES) // 2
+        _prefetch(start + half * size, size)
 
 
 @helper(inline="always")
@@ -105,7 +114,7 @@ def _bring(read: np.record, ranges: np.ndarray, places: np.ndarray, scratch: int
     return outcome
 
 
-@helper
+@helper(forceinline=True)
 def _checked_unit(
     read: np.record, shard: int, start: int, size: int, check: int, scratch: int
 ) -> int:
@@ -257,9 +266,7 @@ def read_records(
         next_read = reads[chosen[min(done + 1, len(chosen) - 1)]]
         next_place = places[next_read.first_range]
         next_shard = _shard_to_check_in(next_read, next_place)
-        if next_place.memory and not next_read.by_frames:
-            start = address_in(next_place.memory - next_place.base, next_read.offset)
-            _prefetch(start, next_read.length)
+        _prefetch_half(next_read, next_place, 0)
 
         brought, used = 0, 0
         record = read.verified
@@ -272,6 +279,7 @@ def read_records(
             brought, record = _load(read, ranges, places, scratch)
             if not place.memory:
                 slow += now(scratch) - started > (patience or SLOW_NANOSECONDS) + brought
+        _prefetch_half(next_read, next_place, 1)
         for entry in range(read.first_row, read.last_row):
             for feature in range(len(outputs)):
                 if read.status != _DONE:

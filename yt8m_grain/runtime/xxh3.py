@@ -122,7 +122,7 @@ def _avalanche(value: np.uint64) -> np.uint64:
     return value ^ (value >> np.uint64(32))
 
 
-@helper
+@helper(forceinline=True)
 def digest(data: int, size: int, secret: int) -> np.uint64:
     """The hash of `size` bytes at an address. There must be more than 8."""
     total = np.uint64(size) * _PRIME64
