@@ -1,9 +1,10 @@
 """`make bench`, or `make bench SECTIONS="race scale"`."""
 
 import argparse
+import os
 import platform
 
-from benchmarks import cold, conversion, loading, network, release, scale, storage, tools
+from benchmarks import cold, conversion, data, loading, network, release, scale, storage, tools
 from benchmarks.timing import CORES
 
 SECTIONS = {
@@ -27,5 +28,6 @@ chosen = parser.parse_args().sections or [name for name in SECTIONS if name != "
 if unknown := set(chosen) - SECTIONS.keys():
     parser.error(f"there is no section {min(unknown)!r}; choose from {', '.join(SECTIONS)}")
 print(f"{CORES} cores, {platform.machine()}, Python {platform.python_version()}")
+os.makedirs(data.FOLDER, exist_ok=True)
 for name in chosen:
     SECTIONS[name]()

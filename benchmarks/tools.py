@@ -1,6 +1,5 @@
 """Windows, statistics, metrics and the segment submission."""
 
-import os
 import tempfile
 import time
 
@@ -42,7 +41,6 @@ def segment_submission(windows: int) -> tuple[float, float]:
 
 
 def windows_statistics_and_metrics() -> None:
-    os.makedirs(data.FOLDER, exist_ok=True)
     settings = WORKLOADS["rated segments"].settings(
         segment_labels=False, window_stride=5, shuffle=False
     )
