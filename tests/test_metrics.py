@@ -65,6 +65,16 @@ def test_video_metrics_follow_their_definitions_through_ties_and_negatives(seed,
     assert found["classes_left_out"] == np.isnan(per_class).sum()
 
 
+def test_top_k_may_be_one_and_no_less():
+    scores = np.array([[0.9, 0.5, 0.1], [0.2, 0.3, 0.8]], "f4")
+    labels = np.array([[0, 1, 0], [0, 0, 1]], "f4")
+    found = stream(yt.metrics.VideoMetrics(3, top_k=1), 1, np.asarray, scores, labels)
+    # The miss ranks first, so the only hit has a precision of 1/2, and there are two positives.
+    assert found["gap"] == pytest.approx(0.25)
+    with pytest.raises(yt.DataError, match="top_k is 0"):
+        yt.metrics.VideoMetrics(3, top_k=0)
+
+
 @pytest.mark.parametrize("top_n", [1, 50, 100_000])
 def test_segments_are_cut_before_the_unrated_are_dropped(top_n):
     rng = np.random.default_rng(top_n)
