@@ -115,7 +115,7 @@ def _test(condition: str, decimal_mark: str) -> Callable[[str], bool]:
     number = _number(value)
 
     def is_in_order(cell: str) -> bool:
-        return _ORDERINGS[comparison](float(cell.replace(decimal_mark, ".")), number)
+        return _ORDERINGS[comparison](float(cell.replace(decimal_mark, ".")), float(value))
 
     def is_equal(cell: str) -> bool:
         is_same_number = number is not None and _number(cell.replace(decimal_mark, ".")) == number
