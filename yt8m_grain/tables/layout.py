@@ -112,17 +112,20 @@ def _parse(condition: str) -> tuple[str, str, str]:
 def _test(condition: str, decimal_mark: str) -> Callable[[str], bool]:
     """Tests a cell. Numbers are compared by value, and text in any letter case."""
     _, comparison, value = _parse(condition)
-    number = _number(value)
+    if comparison in _ORDERINGS:
+        bound = float(value)
 
-    def is_in_order(cell: str) -> bool:
-        return _ORDERINGS[comparison](float(cell.replace(decimal_mark, ".")), float(value))
+        def is_in_order(cell: str) -> bool:
+            return _ORDERINGS[comparison](float(cell.replace(decimal_mark, ".")), bound)
+
+        return lambda cell: bool(cell) and is_in_order(cell)
+
+    number = _number(value)
 
     def is_equal(cell: str) -> bool:
         is_same_number = number is not None and _number(cell.replace(decimal_mark, ".")) == number
         return is_same_number or cell.casefold() == value.casefold()
 
-    if comparison in _ORDERINGS:
-        return lambda cell: bool(cell) and is_in_order(cell)
     return (lambda cell: not is_equal(cell)) if comparison == "!=" else is_equal
 
 
