@@ -3,3 +3,5 @@ global_batch_size: 128
 feature_names: [rgb, audio]
 num_classes: 3862
 max_frames: 300
+min_quantized_value: -2
+max_quantized_value: 2

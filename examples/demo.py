@@ -50,7 +50,7 @@ def show_training(settings: dict[str, Any], folder: str) -> None:
                 print("(sending SIGTERM)")
                 first.terminate()
     second = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-    labels = settings | {"feature_names": [], "num_folds": 4}
+    labels = settings | {"feature_names": [], "feature_dtypes": None, "num_folds": 4}
     priors = yt.statistics.compute(yt.DataConfig(**labels, folds=[0, 1, 2])).label_priors
     metrics = yt.metrics.VideoMetrics(len(priors))
     for batch in yt.load(yt.DataConfig(**labels, folds=[3])):

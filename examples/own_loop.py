@@ -35,7 +35,7 @@ def train_step(state: Any, batch: dict[str, jax.Array]) -> Any:
         losses = optax.sigmoid_binary_cross_entropy(
             logits(weights, batch["video_matrix"]), batch["labels"]
         )
-        return losses.sum(axis=1).mean(where=yt.real_rows(batch))
+        return losses.sum(axis=1).mean()
 
     updates, moments = OPTIMIZER.update(jax.grad(loss)(state["weights"]), state["moments"])
     return {"weights": optax.apply_updates(state["weights"], updates), "moments": moments}
@@ -44,7 +44,6 @@ def train_step(state: Any, batch: dict[str, jax.Array]) -> Any:
 def fit(path: str, folder: str, steps: int) -> Any:
     sharding = yt.data_parallel()
     loaded = yt.load(yt.DataConfig(path, BATCH, is_training=True, num_sample_frames=30), sharding)
-    yt.check_hosts(loaded)
     batches, width = iter(loaded), loaded.element_spec["video_matrix"].shape[-1]
 
     def new_state() -> Any:

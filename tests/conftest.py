@@ -126,7 +126,7 @@ def config(stored):
     """Makes a config for `stored`."""
 
     def make(**settings):
-        usual = {"input_path": stored, "global_batch_size": 8, "num_classes": records.CLASSES}
+        usual = {"input_path": stored, "global_batch_size": 8, **records.SETTINGS}
         return yt.DataConfig(**usual | settings)
 
     return make

@@ -32,7 +32,7 @@ def shardings():
 
 
 def make_config(path, **settings):
-    usual = {"global_batch_size": 16, "num_classes": records.CLASSES, "include_video_id": True}
+    usual = {"global_batch_size": 16, "include_video_id": True, **records.SETTINGS}
     return yt.DataConfig(**{"input_path": path} | usual | settings)
 
 
@@ -60,7 +60,7 @@ def renamed(path, sharding):
 
 def scores(path, sharding, folder):
     """Evaluates and predicts, with predictions that are copies of feature columns."""
-    predict = jax.jit(lambda matrix: matrix[:, :3].reshape(len(matrix), -1)[:, : records.CLASSES])
+    predict = jax.jit(lambda matrix: 2 + matrix.reshape(len(matrix), -1)[:, : records.CLASSES])
     found = {}
     for name, settings in (("video", {}), ("segment", {"segment_labels": True})):
         config = make_config(path, max_frames=300, global_batch_size=32, **settings)
@@ -121,6 +121,10 @@ def differences(path):
             said.append(yt.check_hosts(yt.load(make_config(path, **settings if is_last else {}))))
         except yt.DataError as error:
             said.append(str(error))
+    try:  # With a sharding, `load` checks by itself.
+        said.append(yt.load(make_config(path, seed=int(is_last)), yt.data_parallel()) and None)
+    except yt.DataError as error:
+        said.append(str(error))
     return said
 
 

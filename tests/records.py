@@ -5,6 +5,9 @@ import numpy as np
 NARROW = {"rgb": 16, "audio": 8}
 OFFICIAL = {"rgb": 1024, "audio": 128}
 CLASSES = 50
+# The narrow videos are no release's, so a config must say what they share with one.
+AS_RELEASE = {"min_quantized_value": -2, "max_quantized_value": 2, "max_frames": 300}
+SETTINGS = AS_RELEASE | {"num_classes": CLASSES}
 LENGTHS = [1, 29, 30, 299, 300, 330, 7, 12, 64, 5, 4, 100]
 
 

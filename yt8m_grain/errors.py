@@ -4,26 +4,29 @@ import contextlib
 import difflib
 import errno
 import os
+import re
 import resource
 import sys
 import traceback
 import warnings
 from collections.abc import Collection, Iterable
 
-# What `accept` can name. Each is a warning about data that may be meant as it is.
+# What `accept` can name. Each lifts the refusal of data that may be meant as it is.
 ACCEPTABLE = (
-    "dropped_frames",
     "duplicates",
+    "missing_shards",
+    "mixed_releases",
+    "non_finite",
+    "overlap",
+    "unlabelled",
+    "dropped_frames",
     "frame_labels",
     "label_indices",
     "missing_ids",
     "one_video",
-    "mixed_releases",
-    "non_finite",
     "packed_values",
     "skipped",
     "small_cache",
-    "unlabelled",
     "unused_columns",
     "vocabulary",
 )
@@ -36,47 +39,61 @@ OTHER_CONTAINERS = (
     'Read it in Python and pass its arrays to yt.write: see "Other containers" in docs/own-data.md.'
 )
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_LOGIN = re.compile(r"(?<=://)[^\s/]*@")
+# The punctuation that follows a URL in a sentence is not part of its query.
+_QUERY = re.compile(r"""(https?://[^\s?]*)\?\S*?(?=[.,:;'")\]}]*(\s|$))""")
+
+
+def without_secrets(text: str) -> str:
+    """The text less the user part and the query of each URL, which may be a signature."""
+    return _QUERY.sub(r"\1", _LOGIN.sub("", text))
 
 
 class DataError(ValueError):
     """A fault in the user's files, config or state. The message has the place and the remedy."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(message))
 
 
 class ExplainedError(OSError):
     """A failure of input or output whose message already has the cause and the remedy."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
+        super().__init__(without_secrets(message))
         self.status = status  # The HTTP status, if a server refused.
 
 
-def warn(message: str, accept: str | None = None) -> None:
-    """Warns at the user's own line, so Python shows it once. `accept` is what silences it."""
+def warn(message: str) -> None:
+    """Warns of what cannot change a result. It names the user's line, so Python shows it once."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message + (if_meant(accept) if accept else ""), stacklevel=level)
+    warnings.warn(without_secrets(message), stacklevel=level)
+
+
+def refuse_unless(accepted: Collection[str], word: str, message: str) -> None:
+    """Refuses data that may be meant as it is, unless the user has accepted this word."""
+    if word not in accepted:
+        remedy = f'If you mean it, set accept="{word}" (for convert, --accept {word}).'
+        raise DataError(f"{message} {remedy}")
 
 
 def warn_unless(accepted: Collection[str], word: str, message: str) -> None:
     """Warns, unless the user has accepted this word."""
     if word not in accepted:
-        warn(message, word)
+        warn(message)
 
 
 def tell(text: str, end: str = "\n") -> None:
     """Prints a remark on stderr. A full or closed stderr does not stop the work."""
-    data = (text + end).encode(errors="backslashreplace")
+    data = (without_secrets(text) + end).encode(errors="backslashreplace")
     with contextlib.suppress(OSError, ValueError, AttributeError):
         if sys.stderr and sys.stderr is sys.__stderr__:
             # Past Python's buffer, where unwritten text would make the exit status 120.
             os.write(2, data)
         else:
             sys.stderr.write(data.decode())
-
-
-def if_meant(accept: str) -> str:
-    return f' If you mean it, set accept="{accept}" (for convert, --accept {accept}).'
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

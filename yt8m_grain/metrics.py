@@ -36,6 +36,7 @@ def _summarize(k: int, predictions: Any, labels: Any) -> dict[str, Any]:
         "classes": classes,
         "hits": jnp.take_along_axis(positive, classes, axis=1),
         "finite": finite,
+        "lowest": predictions.min(axis=1),
         "real": real_rows({"labels": labels}),
         "num_labels": positive.sum(axis=1, dtype=jnp.int32),
         # This has one row per device, while all the others have one per video.
@@ -65,7 +66,7 @@ class VideoMetrics:
     `ClassMetrics` gives. It keeps 7 bytes for each of those classes of each video.
 
     Args:
-        num_classes: The columns of the predictions and labels.
+        num_classes: The columns of the predictions and labels. None means the first batch's.
         top_k: The classes of each video that GAP and MAP count.
 
     Example:
@@ -75,24 +76,28 @@ class VideoMetrics:
         0.5
     """
 
-    def __init__(self, num_classes: int, top_k: int = 20) -> None:
+    def __init__(self, num_classes: int | None = None, top_k: int = 20) -> None:
         if top_k < 1:
             raise DataError(f"top_k is {top_k}. Give 1 or more.")
-        self._num_classes = num_classes
-        self._top_k = min(top_k, num_classes)
+        self._num_classes = num_classes or 0
+        self._top_k = top_k
         self._depth = max(top_k, _USUAL_DEPTH)
-        self._class_type = np.min_scalar_type(num_classes)
         # Byte arrays grow in place, where a list of small arrays would fragment the heap.
         self._scores = bytearray()
         self._classes = bytearray()
         self._hits = bytearray()
-        self._positives = np.zeros(num_classes, np.int64)
-        self._perr_hits = np.zeros(num_classes + 1, np.int64)  # By the video's count of labels.
+        self._positives: Any = np.int64(0)
+        self._perr_hits: Any = np.int64(0)  # By the video's count of labels.
         self._videos = 0
+
+    @property
+    def _class_type(self) -> np.dtype:
+        return np.min_scalar_type(self._num_classes)
 
     def update(self, predictions: Any, labels: Any) -> None:
         """Takes probabilities and labels, both `[B, num_classes]`."""
-        ranking.check_shapes(self._num_classes, predictions=predictions, labels=labels)
+        self._num_classes = ranking.width(self._num_classes, predictions=predictions, labels=labels)
+        self._top_k = min(self._top_k, self._num_classes)
         summary = ranking.map_rows(_summarize, self._depth, predictions, labels)
         most = int(summary["num_labels"].max(initial=0))
         if most > self._depth:
@@ -101,11 +106,16 @@ class VideoMetrics:
         positives = summary.pop("positives").sum(axis=0)
         rows = {name: values[summary["real"]] for name, values in summary.items()}
         ranking.check_finite(rows["finite"], self._videos)
+        if (rows["lowest"] < 0).any():
+            raise DataError(
+                f"The predictions go down to {float(rows['lowest'].min()):.3g}, so they seem to be "
+                "logits. PERR counts only scores above 0. Pass jax.nn.sigmoid(logits)."
+            )
         scores = rows["scores"]
         hits = rows["hits"]
         counts = rows["num_labels"]
         counted = hits & (scores > 0) & (np.arange(hits.shape[1]) < counts[:, None])
-        np.add.at(self._perr_hits, counts, counted.sum(axis=1))
+        self._perr_hits += np.bincount(counts, counted.sum(axis=1), self._num_classes + 1)
         self._positives += positives
         self._videos += len(hits)
         self._scores += scores[:, : self._top_k].tobytes()
@@ -154,19 +164,21 @@ class SegmentMetrics:
     """MAP@`top_n`: each class's segments are ranked and cut, and then the unrated are dropped.
 
     Args:
-        num_classes: The columns of the predictions and labels.
+        num_classes: The columns of the predictions and labels. None means the first batch's.
         top_n: The segments of each class that count. Each takes up to 10 bytes.
     """
 
-    def __init__(self, num_classes: int, top_n: int = 100_000) -> None:
-        self._num_classes = num_classes
-        self._best = ranking.BestRows(num_classes, top_n)
+    def __init__(self, num_classes: int | None = None, top_n: int = 100_000) -> None:
+        self._num_classes, self._top_n = num_classes or 0, top_n
+        self._best = ranking.BestRows(num_classes or 1, top_n)
         self._ratings: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
 
     def update(self, predictions: Any, labels: Any, label_weights: Any) -> None:
         """Takes three arrays of `[B, num_classes]`. A weight above 0 marks a rating."""
         arrays = {"predictions": predictions, "labels": labels, "label_weights": label_weights}
-        ranking.check_shapes(self._num_classes, **arrays)
+        width = ranking.width(self._num_classes, **arrays)
+        if not self._num_classes:
+            self._num_classes, self._best = width, ranking.BestRows(width, self._top_n)
         scores, labels, weights = map(to_host, arrays.values())
         real = real_rows({"labels": labels})
         scores = scores[real].astype(np.float32, copy=False)
@@ -203,7 +215,7 @@ class ClassMetrics:
     than half of the memory that the process may use is refused.
 
     Args:
-        num_classes: The columns of the predictions and labels.
+        num_classes: The columns of the predictions and labels. None means the first batch's.
         rows: The rows to come, if known, so that too many are refused at once.
 
     Example:
@@ -213,8 +225,8 @@ class ClassMetrics:
         0.5
     """
 
-    def __init__(self, num_classes: int, *, rows: int = 0) -> None:
-        self._num_classes = num_classes
+    def __init__(self, num_classes: int | None = None, *, rows: int = 0) -> None:
+        self._num_classes = num_classes or 0
         self._rows = 0
         self._limit = machine.usable_memory() // 2
         self._scores: list[np.ndarray] = []
@@ -232,7 +244,7 @@ class ClassMetrics:
 
     def update(self, predictions: Any, labels: Any) -> None:
         """Takes scores and labels, both `[B, num_classes]`. A label above 0 is a positive."""
-        ranking.check_shapes(self._num_classes, predictions=predictions, labels=labels)
+        self._num_classes = ranking.width(self._num_classes, predictions=predictions, labels=labels)
         scores = to_host(predictions)
         labels = to_host(labels)
         real = real_rows({"labels": labels})

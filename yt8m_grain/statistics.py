@@ -230,6 +230,7 @@ def compute(
     one_pass = dataclasses.replace(
         config,
         input_path=dataset,
+        is_training=False,
         num_epochs=1,
         shuffle=False,
         drop_remainder=False,
@@ -253,6 +254,6 @@ def compute(
     variance = np.concatenate([[], *(m.squares / max(m.count - 1, 1) for m in moments.values())])
     sizes = {key: len(m.mean) for key, m in moments.items()}
     if "video_matrix" in sizes:
-        sizes = {feature.name: feature.width for feature in parts.features if not feature.is_string}
+        sizes = {feature.name: feature.width for feature in parts.settled.numeric}
         sizes = sizes if sum(sizes.values()) == len(mean) else {}
     return Statistics(mean, np.maximum(variance, 0), counts, totals, lengths, sizes, smoothing)

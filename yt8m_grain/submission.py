@@ -15,6 +15,7 @@ import numpy as np
 
 from yt8m_grain.analysis import ranking
 from yt8m_grain.analysis.batches import to_host
+from yt8m_grain.dataset import releases
 from yt8m_grain.errors import DataError, explained
 from yt8m_grain.stores import files
 
@@ -58,8 +59,7 @@ class _Writer:
         if "video_ids" not in batch:
             raise DataError("The batch has no video_ids. Load with include_video_id=True.")
         ids = np.ravel(batch["video_ids"]).tolist()
-        ranking.check_shapes(self._width, len(ids), predictions=predictions)
-        self._width = np.shape(predictions)[1]
+        self._width = ranking.width(self._width, len(ids), predictions=predictions)
         names = [i if isinstance(i, str) else i.decode(errors="surrogateescape") for i in ids if i]
         return np.array([bool(i) for i in ids], bool), names
 
@@ -80,6 +80,17 @@ class _CsvWriter(_Writer):
         self._csv = csv.writer(stack.enter_context(open(local, "w", **text)), lineterminator="\n")  # noqa: SIM115
         self._csv.writerow(self._HEADER)
 
+    def _real_ids(self, batch: Mapping[str, Any], predictions: Any) -> tuple[np.ndarray, list[str]]:
+        found = super()._real_ids(batch, predictions)
+        if self._classes is None and self._width not in releases.CLASS_COUNTS:
+            raise DataError(
+                f"The predictions have {self._width} columns, as no release has, so they may be a "
+                "choice of classes that the file would number wrongly. Pass "
+                "classes=loader.classes, where loader is the result of load, or "
+                f"classes=range({self._width})."
+            )
+        return found
+
 
 class VideoWriter(_CsvWriter):
     """Writes each video's best classes, with six significant digits. Use it in a `with` block.
@@ -87,15 +98,16 @@ class VideoWriter(_CsvWriter):
     Args:
         path: The CSV file.
         top_k: The classes of each video.
-        classes: The original class of each column, such as the `classes` of `load`'s result.
+        classes: The original class of each column, such as the `classes` of `load`'s result. It
+            may be left out if the columns are all of a release's classes.
 
     Example:
-        >>> with VideoWriter("submission.csv", top_k=2) as writer:
+        >>> with VideoWriter("submission.csv", top_k=2, classes=[4, 7, 9]) as writer:
         ...     writer.update({"video_ids": [b"abcd"]}, np.array([[0.25, 0.0, 0.5]]))
         >>> with open("submission.csv") as file:
         ...     print(file.read(), end="")
         VideoId,LabelConfidencePairs
-        abcd,2 0.5 0 0.25
+        abcd,9 0.5 4 0.25
     """
 
     _HEADER = "VideoId", "LabelConfidencePairs"
@@ -126,7 +138,7 @@ class SegmentWriter(_CsvWriter):
     Args:
         path: The CSV file.
         top_n: The segments of each class.
-        classes: The original class of each column, such as the `classes` of `load`'s result.
+        classes: As in `VideoWriter`.
     """
 
     _HEADER = "Class", "Segments"

@@ -35,17 +35,41 @@ def sharded(array):
 @pytest.mark.parametrize("place", [np.asarray, sharded])
 def test_they_match_the_starter_code(real, place):
     with np.load(real / "metrics-case.npz") as case:
-        arrays = case["predictions"], case["labels"].astype("f4")
-        found = stream(yt.metrics.VideoMetrics(120), 64, place, *arrays)
-        for name in ("gap", "hit_at_one", "perr", "map"):
+        logits, labels = case["predictions"], case["labels"].astype("f4")
+        found = stream(yt.metrics.VideoMetrics(), 64, place, np.exp(logits), labels)
+        for name in ("gap", "hit_at_one", "map"):
             assert found[name] == pytest.approx(case[name], abs=1e-5)
+        # The starter code's PERR is of the scores above 0.
+        clipped = stream(yt.metrics.VideoMetrics(120), 64, place, logits.clip(0), labels)
+        assert clipped["perr"] == pytest.approx(case["perr"], abs=1e-5)
+
+
+def test_logits_are_refused_and_their_sigmoid_is_taken():
+    logits, labels = np.array([[-1.0, -3.0]]), np.array([[1.0, 0.0]])
+    with pytest.raises(yt.DataError, match=r"logits.*sigmoid"):
+        yt.metrics.VideoMetrics(2).update(logits, labels)
+    metrics = yt.metrics.VideoMetrics(None)
+    metrics.update(jax.nn.sigmoid(logits), labels)
+    assert metrics.compute()["perr"] == 1
+
+
+@pytest.mark.parametrize("kind", ["VideoMetrics", "ClassMetrics", "SegmentMetrics"])
+def test_without_a_count_of_classes_the_first_batch_decides(kind):
+    def arrays(width):
+        return [np.eye(width)] * (3 if kind == "SegmentMetrics" else 2)
+
+    metrics = getattr(yt.metrics, kind)(None)
+    metrics.update(*arrays(3))
+    assert metrics.compute()["per_class_ap"].tolist() == [1, 1, 1]
+    with pytest.raises(yt.DataError, match=r"Give \[4, 3\]"):
+        metrics.update(*arrays(4))
 
 
 @settings(max_examples=15)
 @given(seed=st.integers(0, 999), density=st.sampled_from([0.02, 0.3, 0.9]))
-def test_video_metrics_follow_their_definitions_through_ties_and_negatives(seed, density):
+def test_video_metrics_follow_their_definitions_through_ties_and_zeros(seed, density):
     rng = np.random.default_rng(seed)
-    scores = rng.integers(-3, 6, (37, 60)).astype("f4") / 5
+    scores = rng.integers(-3, 6, (37, 60)).clip(0).astype("f4") / 5
     labels = (rng.random(scores.shape) < density).astype("f4")
     found = stream(yt.metrics.VideoMetrics(60, top_k=7), 16, sharded, scores, labels)
     best = np.argsort(-scores, axis=1, kind="stable")

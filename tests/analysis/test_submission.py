@@ -1,6 +1,7 @@
 """The two competition files."""
 
 import csv
+import re
 
 import numpy as np
 import pytest
@@ -38,7 +39,7 @@ def test_the_segment_file_keeps_each_classs_best_and_ties_go_to_the_earlier_row(
 def test_a_failure_leaves_the_earlier_file_as_it_was(tmp_path, kind):
     (tmp_path / "s.csv").write_text("earlier")
     batch = {"video_ids": np.array([b"a"]), "segment_start_times": np.array([0])}
-    with pytest.raises(yt.DataError, match="NaN"), kind(tmp_path / "s.csv") as writer:
+    with pytest.raises(yt.DataError, match="NaN"), kind(tmp_path / "s.csv", 3, range(3)) as writer:
         writer.update(batch, np.ones((1, 3)))
         writer.update(batch, np.full((1, 3), np.nan))
     with pytest.raises(yt.DataError, match="include_video_id"), kind(tmp_path / "s.csv") as writer:
@@ -49,3 +50,17 @@ def test_a_failure_leaves_the_earlier_file_as_it_was(tmp_path, kind):
 def test_a_path_that_cannot_be_written_fails_before_the_first_batch(tmp_path):
     with pytest.raises(yt.DataError, match="cannot be written"):
         VideoWriter(tmp_path).__enter__()
+
+
+@pytest.mark.parametrize("kind", [VideoWriter, SegmentWriter])
+def test_a_width_that_is_no_releases_needs_its_classes(config, tmp_path, kind):
+    path = tmp_path / "s.csv"
+    loader = yt.load(config(classes=[7, 9], segment_labels=True, include_video_id=True))
+    batch = next(iter(loader))
+    with pytest.raises(yt.DataError, match=r"classes=loader\.classes"), kind(path) as writer:
+        writer.update(batch, np.ones((8, 2)))
+    with kind(path, classes=loader.classes) as writer:
+        writer.update(batch, np.ones((8, 2)))
+    assert re.search(r"\n9,|,7 1 9 1\n", path.read_text())
+    with kind(path) as writer:
+        writer.update(batch, np.ones((8, 527)))

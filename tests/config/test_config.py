@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 import yt8m_grain as yt
-from tests import programs
+from tests import programs, records
 
 EXPERIMENT = """
 task:
@@ -107,6 +107,7 @@ def test_presets_take_overrides_and_a_wrong_name_gets_a_suggestion():
 
 def test_model_garden_experiments_get_its_defaults(tmp_path):
     (path := tmp_path / "experiment.yaml").write_text(EXPERIMENT)
+    theirs = records.AS_RELEASE | {"num_classes": 3862, "align_frames": "cut"}
     train = yt.DataConfig.from_model_garden(path, "train", input_path="d", global_batch_size=8)
     assert train == yt.DataConfig(
         "d",
@@ -115,12 +116,14 @@ def test_model_garden_experiments_get_its_defaults(tmp_path):
         drop_remainder=True,
         seed=123,
         num_sample_frames=30,
-        segment_size=1,
+        **theirs,
         feature_names="rgb, audio",
         feature_sizes=[1024, 128],
     )
     validation = yt.DataConfig.from_model_garden(path, "validation", input_path="d")
-    assert validation == yt.DataConfig("d", 64, segment_labels=True, num_sample_frames=300)
+    assert validation == yt.DataConfig(
+        "d", 64, segment_labels=True, num_sample_frames=300, **theirs
+    )
     with pytest.raises(yt.DataError, match="global_batch_size is not set"):
         yt.DataConfig.from_model_garden(path, "train")
     path.write_text(EXPERIMENT + "    add_noise: true\n")
@@ -145,7 +148,7 @@ def test_model_garden_experiments_get_its_defaults(tmp_path):
         ({"sample_ratio": 1e-9}, "No rows"),
         ({"folds": [0]}, "go together"),
         ({"num_folds": 2, "folds": [2]}, "from 0 to 1"),
-        ({"context_frames": 2}, "needs segments"),
+        ({"context_frames": 2}, "no effect without segment_labels"),
         ({"global_batch_size": 64, "drop_remainder": True}, "leaves no batch"),
         ({"max_frames": 10**9, "global_batch_size": 8000}, "would take 832000.0 GB"),
         ({"input_path": "nowhere"}, "does not exist"),

@@ -127,13 +127,13 @@ def test_audioset_is_converted_in_order_of_name(real, download, web, tmp_path):
 
 def test_googles_addresses():
     assert partitions.addresses("3/frame/validate", "eu")[:3] == (
-        "http://data.yt8m.org/3/download_plans/frame_validate.json",
-        "http://eu.data.yt8m.org/3/frame/validate",
+        "https://storage.googleapis.com/data.yt8m.org/3/download_plans/frame_validate.json",
+        "https://storage.googleapis.com/eu.data.yt8m.org/3/frame/validate",
         "https://research.google.com/youtube8m/csv/2/vocabulary.csv",
     )
     assert partitions.addresses("1/video_level/test", "us")[:3] == (
-        "http://data.yt8m.org/1/download_plans/video_level_test.json",
-        "http://us.data.yt8m.org/1/video_level/test",
+        "https://storage.googleapis.com/data.yt8m.org/1/download_plans/video_level_test.json",
+        "https://storage.googleapis.com/us.data.yt8m.org/1/video_level/test",
         None,
     )
     root = "https://storage.googleapis.com/asia_audioset/youtube_corpus/v1"

@@ -15,7 +15,7 @@ from tests import records, reference
 
 FOLDER = Path(__file__).parents[1] / "format/v1"
 CONFIG = yt.DataConfig(
-    FOLDER / "dataset", 2, is_training=True, seed=9, num_sample_frames=3, num_classes=50
+    FOLDER / "dataset", 2, is_training=True, seed=9, num_sample_frames=3, **records.SETTINGS
 )
 
 
@@ -35,7 +35,11 @@ def test_the_dataset_is_whole_and_gives_the_same_rows(stored_videos, command):
     ]
     for segments in (False, True):
         config = yt.DataConfig(
-            FOLDER / "dataset", 4, segment_labels=segments, include_video_id=True
+            FOLDER / "dataset",
+            4,
+            segment_labels=segments,
+            include_video_id=True,
+            **records.SETTINGS,
         )
         reference.assert_same(
             yt.collect(yt.load(config)), reference.rows(stored_videos, config), 1e-6

@@ -23,7 +23,12 @@ def test_the_dataset_is_whole(command):
 
 
 def test_the_state_continues_with_the_same_rows():
-    rows = {"is_training": True, "class_balance": 1, "exclude_ids": ["v4"], "num_classes": 3}
+    rows = {
+        "is_training": True,
+        "class_balance": 1,
+        "exclude_ids": ["v4"],
+        "feature_dtypes": "uint8",
+    }
     config = yt.DataConfig(
         FOLDER / "dataset", 8, seed=9, num_sample_frames=2, include_video_id=True, **rows
     )
@@ -47,6 +52,6 @@ def test_the_runs_best_step_still_counts(tmp_path, seed):
     run = shutil.copytree(FOLDER / "run", tmp_path / "run")
     stored = json.loads((run / "best.json").read_text())
     (run / "best.json").write_text(json.dumps(stored | {"value": 0.5}))  # No step will beat this.
-    config = dataclasses.replace(CONFIG, seed=seed)
+    config = dataclasses.replace(CONFIG, seed=seed, accept="overlap")
     train.train(config, run, train.Options(steps=6, allow_data_changes=True), config)
     assert train.evaluate(config, run, step="best")["step"] == 2

@@ -42,7 +42,7 @@ CHOICES = {
 def usual(tmp_path_factory):
     videos = [records.video(n) | {"other_labels": np.array([7 * n % 50])} for n in range(12)]
     dataset = yt.write(videos, tmp_path_factory.mktemp("two-labels"))
-    return yt.DataConfig(dataset, 8, is_training=True, num_classes=50, include_video_id=True)
+    return yt.DataConfig(dataset, 8, is_training=True, include_video_id=True, **records.SETTINGS)
 
 
 def rows_of(loader):
@@ -60,6 +60,8 @@ def test_a_state_is_only_accepted_by_the_same_stream(usual):
         *shared, changed = rng.sample(list(CHOICES), 4)
         shared += rng.sample(["require_classes", "class_balance"], 1)
         settings = {name: rng.choice(CHOICES[name]) for name in shared}
+        if "frame_sampling" in (*shared, changed):
+            settings["num_sample_frames"] = 2
         try:
             first, second = (
                 yt.load(dataclasses.replace(usual, **settings | more))
@@ -120,7 +122,9 @@ def test_states_of_version_1_are_checked_by_its_rule():
     folder = Path(__file__).parents[1] / "format/v1"
     cases = json.loads((folder / "states.json").read_text())
     for settings, _ in cases:
-        loader = yt.load(yt.DataConfig(folder / "dataset", 2, is_training=True, **settings))
+        loader = yt.load(
+            yt.DataConfig(folder / "dataset", 2, is_training=True, **records.SETTINGS | settings)
+        )
         for other, stored in cases:
             batches = iter(loader)
             if other == settings:

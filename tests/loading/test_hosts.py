@@ -78,8 +78,9 @@ def test_evaluation_sees_each_row_once_in_equal_steps_with_equal_results(
 
 
 def test_every_host_learns_that_one_has_other_data_or_settings(seen):
-    assert seen[1][0]["differences"] == [None] * 3
+    assert seen[1][0]["differences"] == [None] * 4
     for report in seen[4]:
-        same, stale, classes = report["differences"]
+        same, stale, classes, seed = report["differences"]
+        assert "seed is 0 and 1" in seed
         assert same is None and "Hosts 0 and 3 differ: the data in input_path" in stale
         assert "classes is None and [2, 1]" in classes

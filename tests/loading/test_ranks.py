@@ -1,7 +1,6 @@
 """Ranks without JAX, epochs, and data that changes during a run."""
 
 import shutil
-import warnings
 
 import jax
 import numpy as np
@@ -41,7 +40,8 @@ def test_a_rank_reads_only_its_own_rows(config, fetched):
 def test_a_rank_starts_no_jax_backend(stored):
     code = (
         "import sys, grain, yt8m_grain as yt; "
-        "loader = yt.load(yt.DataConfig(sys.argv[1], 8), grain.sharding.ShardOptions(0, 2)); "
+        "loader = yt.load(yt.DataConfig(sys.argv[1], 8, max_quantized_value=2), "
+        "grain.sharding.ShardOptions(0, 2)); "
         "loader.element_spec; print(len(yt.collect(loader)['labels']))"
     )
     assert programs.run("-c", code, stored, JAX_PLATFORMS="absent") == "20\n"
@@ -56,17 +56,8 @@ def test_ranks_share_the_cores_of_their_machine(monkeypatch):
     assert hosts.cores_of(ShardOptions(0, 32)) == 2
 
 
-def test_a_second_pass_in_the_same_order_warns_once(config):
-    loader, plain = yt.load(config(shuffle=True, max_frames=2)), yt.load(config(max_frames=2))
-    with warnings.catch_warnings(record=True) as said:
-        warnings.simplefilter("always")
-        state = iter(loader).get_state()
-        first, restored = yt.collect(loader), iter(loader)
-        restored.set_state(state)
-        assert len(list(restored)) == len(list(plain)) == len(list(plain)) == 5 and not said
-        for _ in range(2):
-            reference.assert_same(yt.collect(loader), first)
-    assert ["repeats the order" in str(warning.message) for warning in said] == [True]
+def test_a_short_last_batch_counts_unless_it_is_dropped(config):
+    loader = yt.load(config())
     assert (loader.steps_per_epoch, yt.load(config(drop_remainder=True)).steps_per_epoch) == (5, 4)
 
 
@@ -91,4 +82,4 @@ def test_a_glob_grows_and_a_state_follows_it_if_allowed(config, stored, uploaded
 def test_an_axis_that_is_dropped_for_the_matrix_gets_a_warning(config):
     sharding = NamedSharding(jax.make_mesh((2, 4), ("data", "time")), PartitionSpec("data", "time"))
     with pytest.warns(UserWarning, match=r"30 does not divide over the 4 devices .* 'time'"):
-        yt.load(config(num_sample_frames=30), sharding)
+        next(iter(yt.load(config(num_sample_frames=30), sharding)))

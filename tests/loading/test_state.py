@@ -88,13 +88,13 @@ def test_a_far_position_resumes_without_replay(config):
         {"align_frames": "stretch"},
         {"max_frames": 10},
         {"num_sample_frames": 3},
-        {"sample_random_frames": False},
+        {"sample_random_frames": False, "num_sample_frames": 3},
         {"segment_labels": True},
         {"segment_size": 4},
         {"window_stride": 3},
         {"context_frames": 1},
         {"sample_ratio": 0.5},
-        {"sample_seed": 1},
+        {"sample_seed": 1, "sample_ratio": 0.5},
         {"num_folds": 4},
         {"folds": [0]},
         {"include_ids": [f"v{n:03d}" for n in range(20)]},
@@ -119,7 +119,7 @@ def test_the_fingerprint_covers_the_data_and_not_its_path(config, stored, raw, t
     yt.convert(raw[:3], tmp_path / "fewer")
     for other in (tmp_path / "fewer", [stored, moved]):
         with pytest.raises(yt.DataError, match="data in input_path"):
-            iter(yt.load(config(input_path=other))).set_state(state)
+            iter(yt.load(config(input_path=other, accept="duplicates"))).set_state(state)
 
 
 def test_a_malformed_or_newer_state_is_refused(config):

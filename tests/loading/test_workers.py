@@ -140,7 +140,8 @@ def test_two_threads_on_one_iterator_get_each_batch_once(config):
 def test_a_forked_child_makes_its_own_iterator_and_is_refused_its_parents(stored):
     program = f"""
 import os, signal, yt8m_grain as yt
-loaded = yt.load(yt.DataConfig({stored!r}, 8, is_training=True, num_workers=8))
+config = yt.DataConfig({stored!r}, 8, is_training=True, num_workers=8, max_quantized_value=2)
+loaded = yt.load(config)
 batches = iter(loaded)
 batches.start_prefetch()
 for _ in range(5):
@@ -163,7 +164,8 @@ def test_a_batch_that_cannot_fit_is_refused(config, stored):
 import yt8m_grain as yt
 for frames in (10**7, 4_500_000):  # The second fits only if nothing else is in memory.
     try:
-        next(iter(yt.load(yt.DataConfig({stored!r}, 8, max_frames=frames, num_workers=1))))
+        settings = dict(max_frames=frames, num_workers=1, max_quantized_value=2)
+        next(iter(yt.load(yt.DataConfig({stored!r}, 8, **settings))))
     except yt.DataError as error:
         print(error)
 """
@@ -176,7 +178,7 @@ def test_a_script_needs_no_main_guard_and_imports_no_framework(stored, tmp_path)
     script.write_text(f"""
 import sys, jax, yt8m_grain as yt
 jax.numpy.ones(3).sum()
-config = yt.DataConfig({stored!r}, 8, is_training=True, num_workers=1)
+config = yt.DataConfig({stored!r}, 8, is_training=True, num_workers=1, max_quantized_value=2)
 print(next(iter(yt.load(config, yt.data_parallel())))["video_matrix"].shape)
 print(sorted({{"tensorflow", "apache_beam", "flax"}} & sys.modules.keys()))
 """)

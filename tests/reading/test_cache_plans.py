@@ -45,8 +45,10 @@ def epochs(local, uploaded, served, tmp_path, monkeypatch):
     def run(count=1, sharding=None, **settings):
         gc.collect()
         settings = {"shuffle": True, "num_sample_frames": 3, "num_epochs": count} | settings
-        remote = yt.DataConfig(url, 40, cache_dir=tmp_path / "cache", **settings)
-        near = yt.DataConfig(local, 40, **settings | {"cache_bytes": 0})
+        remote = yt.DataConfig(
+            url, 40, cache_dir=tmp_path / "cache", max_quantized_value=2, **settings
+        )
+        near = yt.DataConfig(local, 40, max_quantized_value=2, **settings | {"cache_bytes": 0})
         served.counters()
         for pair in zip(yt.load(remote, sharding), yt.load(near, sharding), strict=True):
             reference.assert_same(*pair)
@@ -101,7 +103,11 @@ def test_too_little_room_is_used_up_and_the_warning_gives_a_size_that_will_do(
     epochs, size, tmp_path
 ):
     half = {"num_folds": 2, "cache_bytes": int(size * 0.7)}
-    other = yt.load(yt.DataConfig(epochs.url, 40, cache_dir=tmp_path / "cache", folds=[0], **half))
+    other = yt.load(
+        yt.DataConfig(
+            epochs.url, 40, cache_dir=tmp_path / "cache", folds=[0], max_quantized_value=2, **half
+        )
+    )
     list(other)
     with pytest.warns(UserWarning, match="of which other loaders use") as caught:
         epochs(2, folds=[1], **half)

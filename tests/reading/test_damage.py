@@ -111,7 +111,7 @@ def test_damage_in_any_block_of_a_long_record_is_noticed(wide, config, tmp_path)
 def test_copying_good_files_over_a_dataset_that_is_being_read_does_no_harm(copy, stored):
     program = f"""
 import pathlib, shutil, yt8m_grain as yt
-batches = yt.load(yt.DataConfig({str(copy)!r}, 8, include_video_id=True))
+batches = yt.load(yt.DataConfig({str(copy)!r}, 8, include_video_id=True, max_quantized_value=2))
 before = yt.collect(batches)
 for path in pathlib.Path({str(copy)!r}).iterdir():
     path.write_bytes(b"")

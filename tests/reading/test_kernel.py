@@ -67,7 +67,7 @@ def test_the_windows_of_a_very_long_video_read_it_once(tmp_path, monkeypatch, ha
     settings = {"max_frames": 10**6, "dtype": "uint8", "num_classes": 1, "prefetch_bytes": 2**22}
     batches = yt.load(yt.DataConfig(tmp_path, 500, window_stride=5, **settings))
     np.testing.assert_array_equal(yt.collect(batches)["video_matrix"].reshape(-1, 128), frames)
-    read = batches.readers[batches.dataset, "video"].traffic[..., 0].sum()
+    read = batches.readers[batches.settled.dataset, "video"].traffic[..., 0].sum()
     assert frames.nbytes <= read < 1.1 * frames.nbytes
 
 
@@ -95,7 +95,9 @@ def test_records_of_many_sizes_do_not_fill_the_pool_with_buffers(monkeypatch):
 def test_2000_features_load_apart(tmp_path):
     codes = records.frames(0, 3, 2000)
     yt.write([{"id": 0} | {f"f{n}": codes[:, n : n + 1] for n in range(2000)}], tmp_path)
-    (batch,) = yt.load(yt.DataConfig(tmp_path, 1, max_frames=3, concat_features=False))
+    (batch,) = yt.load(
+        yt.DataConfig(tmp_path, 1, max_frames=3, concat_features=False, max_quantized_value=2)
+    )
     found = np.concatenate([batch[f"f{n}"][0] for n in range(2000)], axis=1)
     np.testing.assert_array_equal(records.codes_of(found), codes)
 

@@ -83,7 +83,9 @@ def test_narrow_frames_vectors_and_strings_are_checked_in_parts(source, tmp_path
     ]
     yt.write(videos, tmp_path)
     names = ["a", "b", "mean", "title"]
-    made = yt.DataConfig(global_batch_size=5, feature_names=names, **source(tmp_path))
+    made = yt.DataConfig(
+        global_batch_size=5, feature_names=names, max_quantized_value=2, **source(tmp_path)
+    )
     (batch,) = batches = yt.load(made)
     assert batch["title"].tolist() == [video["title"] for video in videos]
     for video, row in zip(videos, batch["video_matrix"]):
@@ -99,7 +101,9 @@ def test_narrow_frames_vectors_and_strings_are_checked_in_parts(source, tmp_path
 def test_a_part_of_a_long_video_costs_little_more_than_its_bytes(source, tmp_path, chosen):
     streams = {name: records.frames(0, 5000, width) for name, width in records.OFFICIAL.items()}
     yt.write([{"id": n, **streams} for n in range(2)], tmp_path, accept="duplicates")
-    made = yt.DataConfig(global_batch_size=2, max_frames=5000, **source(tmp_path), **chosen)
+    made = yt.DataConfig(
+        global_batch_size=2, max_frames=5000, max_quantized_value=2, **source(tmp_path), **chosen
+    )
     (batch,) = batches = yt.load(made)
     for row, (_, numbers) in zip(batch["video_matrix"], records.frames_in(batch)):
         np.testing.assert_array_equal(records.codes_of(row[:, -128:]), streams["audio"][numbers])
@@ -154,7 +158,7 @@ def test_every_used_frame_and_its_check_are_checked(source, tmp_path, buckets):
     frames = records.frames(0, 100, 1024)
     yt.write([{"id": 0, "x": frames}], tmp_path / "data")
     place = source(tmp_path / "data")
-    batches = yt.load(yt.DataConfig(global_batch_size=1, **place))
+    batches = yt.load(yt.DataConfig(global_batch_size=1, max_quantized_value=2, **place))
     folder = Path(str(place["input_path"]).replace("gs:/", str(buckets[1])))
     (path,) = folder.glob("videos-*")
     data = path.read_bytes()
@@ -187,10 +191,10 @@ while not finished.is_set():
     except yt.DataError:
         pass
 batches = iter(loaded)
-before = loaded.readers[loaded.dataset, "video"].traffic[1].sum()
+before = loaded.readers[loaded.settled.dataset, "video"].traffic[1].sum()
 for _ in range(50):
     assert (next(batches)["video_matrix"] == expected).all()
-print(loaded.readers[loaded.dataset, "video"].traffic[1].sum() > before)
+print(loaded.readers[loaded.settled.dataset, "video"].traffic[1].sum() > before)
 """
 
 

@@ -81,7 +81,7 @@ def test_the_key_covers_every_file_that_a_kernel_imports():
 FIRST_BATCH = """
 import sys, yt8m_grain as yt
 from yt8m_grain.transforms.value_kernel import dense_labels
-next(iter(yt.load(yt.DataConfig(sys.argv[1], 8))))
+next(iter(yt.load(yt.DataConfig(sys.argv[1], 8, max_quantized_value=2))))
 print(sum(dense_labels.compiled().stats.cache_hits.values()))
 """
 

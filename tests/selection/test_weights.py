@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import yt8m_grain as yt
 from tests import records, reference
 from tests.loading.test_state import check_resuming
+from yt8m_grain.loading import state
 from yt8m_grain.transforms.order import WeighRows
 from yt8m_grain.transforms.plan import PLAN, Plan
 
@@ -87,7 +88,7 @@ def test_golden_rows(config, stored, tmp_path):
         made = config(is_training=True, num_sample_frames=2, global_batch_size=6, **settings)
         loader = yt.load(made)
         rows = [row and row[0] for row in records.frames_in(next(iter(loader)))]
-        return rows, loader.states.of_version_1
+        return rows, state.of_version_1(loader.settled, loader.fingerprint)
 
     files = weight_files(tmp_path, yt.Dataset(stored).ids, np.arange(37) / 7)
     half = [
@@ -141,8 +142,7 @@ def test_bad_weights_are_refused_only_when_shuffling(config, stored, tmp_path, s
             )
         }
     assert not any(
-        "weight" in name or "balance" in name
-        for name in yt.load(config(**settings)).states.fingerprint
+        "weight" in name or "balance" in name for name in yt.load(config(**settings)).fingerprint
     )
     with pytest.raises(yt.DataError, match=message):
         yt.load(config(shuffle=True, **settings))
@@ -171,7 +171,7 @@ def optional(**options):
     frames=optional(frame_stride=[2], frame_sampling=["jittered", "run"], min_frames=[6]),
 )
 def test_any_combination_has_the_right_rows_and_resumes(config, rows, choice, frames):
-    frames |= {"num_sample_frames": 2, "accept": "dropped_frames"}
+    frames |= {"num_sample_frames": 2, "align_frames": "cut"}
     usual = config(**rows, **frames, folds=[0] if "num_folds" in rows else None)
     plain = rows_of(usual)
     if "require_classes" in choice:

@@ -102,7 +102,8 @@ from yt8m_grain.stores import files
 bucket = sys.argv[1]
 
 def total(path):
-    return int(yt.collect(yt.load(yt.DataConfig(path, 8, cache_bytes=0)))["labels"].sum())
+    config = yt.DataConfig(path, 8, cache_bytes=0, max_quantized_value=2)
+    return int(yt.collect(yt.load(config))["labels"].sum())
 
 before = total(f"{bucket}/data")
 if not os.fork():

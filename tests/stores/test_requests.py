@@ -83,7 +83,7 @@ import signal, sys, yt8m_grain as yt
 from yt8m_grain.stores import retry
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job would ignore it.
 retry.STALL_SECONDS = 10**6
-batches = iter(yt.load(yt.DataConfig(sys.argv[1], 8)))
+batches = iter(yt.load(yt.DataConfig(sys.argv[1], 8, max_quantized_value=2)))
 batches.start_prefetch()
 try:
     print("waiting", flush=True)

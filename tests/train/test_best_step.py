@@ -29,7 +29,7 @@ def resume(config, tmp_path, monkeypatch):
         options = train.Options(
             steps=last, eval_every=2, keep=1, keep_best=metric, allow_data_changes=True
         )
-        rows = {"max_frames": 2, "seed": seed}
+        rows = {"max_frames": 2, "seed": seed, "accept": "overlap"}
         train.train(config(**rows), tmp_path, options, config(**rows, **held_out))
         return json.loads((tmp_path / "best.json").read_text())["step"]
 

@@ -18,7 +18,7 @@ from yt8m_grain.train.task import Task
 
 @pytest.fixture(scope="module")
 def small(config):
-    return lambda **settings: config(**{"max_frames": 2} | settings)
+    return lambda **settings: config(**{"max_frames": 2, "accept": "overlap"} | settings)
 
 
 def weights(run_dir, config, model=None):
@@ -39,6 +39,7 @@ def weights(run_dir, config, model=None):
 def test_dropout_and_batch_statistics_train_resume_and_are_off_in_evaluation(small, tmp_path):
     noise = yt.transforms.PerRow(lambda row, seed: {"video_matrix": row["video_matrix"] + seed % 3})
     own = {"model": Net, "optimizer": optax.adamw(0.01), "transforms": [noise]}
+    own["eval_transforms"] = []
     for name, steps in (("whole", 4), ("parts", 2), ("parts", 4)):
         assert train.train(small(), tmp_path / name, train.Options(steps=steps), **own)
     whole, parts = (weights(tmp_path / name, small(), Net) for name in ("whole", "parts"))
@@ -55,7 +56,7 @@ def test_dropout_and_batch_statistics_train_resume_and_are_off_in_evaluation(sma
     with pytest.raises(yt.DataError, match=r"give it again: --model tests.own_model:Net"):
         train.evaluate(small(), tmp_path / "whole")
     with pytest.raises(yt.DataError, match=r"optimizer of your own. Pass it again"):
-        train.train(small(), tmp_path / "whole", model=Net)
+        train.train(small(), tmp_path / "whole", model=Net, transforms=[noise])
 
 
 def test_an_own_model_works_from_the_command_with_scores_by_class(stored, tmp_path, command):
@@ -78,7 +79,7 @@ def test_accumulating_two_batches_equals_one_of_twice_the_size(small, tmp_path):
     for size, count in ((8, 2), (16, 1)):
         options = train.Options(accumulate=count)
         train.train(
-            small(global_batch_size=size, num_epochs=1),
+            small(global_batch_size=size, num_epochs=2),
             tmp_path / str(size),
             options,
             optimizer=optax.sgd(0.1),

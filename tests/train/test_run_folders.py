@@ -50,6 +50,8 @@ def test_released_run_folders_open_and_resume(version, tmp_path, command):
     run = shutil.copytree(programs.ROOT / f"tests/format/v{version}/run", tmp_path / "run")
     usual = "frame", f"input_path={V1}/dataset", "num_classes=50", "--run-dir", run
     flags = "global_batch_size=8", "num_sample_frames=3", "--steps=5", "--learning-rate=0.01"
+    if version == 1:
+        assert "Give --learning-rate" in command("train", *usual, *flags[:-1]).err
     assert "resuming at step 3" in command("train", *usual, *flags).out
     scores = json.loads(command("evaluate", *usual).out)
     assert (scores["gap"], scores["loss"]) == pytest.approx((0.298523, 9.150038), abs=1e-4)
@@ -92,15 +94,21 @@ def test_validation_is_whole_and_is_checked_before_the_first_step(words, stored,
     )
     assert (
         "rows 37 "
-        in command(*words("train", tmp_path / "a", *narrow, f"eval.input_path={stored}")).out
+        in command(
+            *words(
+                "train", tmp_path / "a", *narrow, f"eval.input_path={stored}", "eval.accept=overlap"
+            )
+        ).out
     )
-    rows = yt.load(yt.DataConfig(stored, 8, num_folds=2, folds=[1])).rows_per_epoch
+    rows = yt.load(yt.DataConfig(stored, 8, num_folds=2, folds=[1], dtype="uint8")).rows_per_epoch
     assert f"rows {rows} " in command(*words("train", tmp_path / "a", *narrow, "eval.folds=1")).out
     for change, message in (
         ("eval.include_ids=v000", "positive label"),
         ("eval.feature_names=audio,rgb", "differ"),
     ):
-        assert message in command(*words("train", tmp_path / "b", change)).err
+        assert (
+            message in command(*words("train", tmp_path / "b", change, "eval.accept=overlap")).err
+        )
         assert steps(tmp_path / "b") == []
 
 

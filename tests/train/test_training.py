@@ -97,7 +97,7 @@ def test_each_step_compiles_once_and_tensorboard_reads_the_events(words, tmp_pat
         compiled[fun_name] += event.endswith("backend_compile_duration")
 
     jax.monitoring.register_event_duration_secs_listener(note)
-    flags = "--log-every=2", "--eval-every=2", "eval.global_batch_size=8", "num_epochs=2"
+    flags = "--log-every=2", "--eval-every=2", "eval.accept=overlap", "num_epochs=2"
     out = command(*words("train", tmp_path, "max_frames=6", "--model=dbof", *flags)).out
     jax.monitoring.unregister_event_duration_listener(note)
     assert (compiled["jit(train_step)"], compiled["jit(_eval_step)"]) == (1, 1)

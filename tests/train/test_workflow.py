@@ -21,7 +21,7 @@ from yt8m_grain.train import evaluation, log, models
 
 @pytest.fixture(scope="module")
 def small(config):
-    return lambda **settings: config(**{"max_frames": 2} | settings)
+    return lambda **settings: config(**{"max_frames": 2, "accept": "overlap"} | settings)
 
 
 def kernel(run_dir, step=None, model=None):
@@ -76,14 +76,14 @@ def scaled(outputs, batch):
     return losses * batch["scale"] / batch["scale"]
 
 
-def test_an_own_loss_gets_the_outputs_and_the_joins_and_no_padding(small, stored, tmp_path):
+def test_an_own_loss_gets_the_outputs_and_the_joins(small, stored, tmp_path):
     ones = yt.Dataset(stored).ids, np.ones(37, "f4")
-    padded = small(global_batch_size=40, num_epochs=1, joins={"scale": ones, "spare": ones})
-    with pytest.warns(UserWarning, match="Nothing uses the join") as said:
-        options = train.Options(learning_rate=0.01, loss=f"{__name__}:scaled")
-        train.train(padded, tmp_path / "own", options, model=WithEmbedding)
-        assert ["'spare'" in str(w.message) for w in said if "join" in str(w.message)] == [True]
+    padded = small(global_batch_size=40, num_epochs=1, joins={"scale": ones})
+    options = train.Options(learning_rate=0.01, loss=f"{__name__}:scaled")
+    train.train(padded, tmp_path / "own", options, model=WithEmbedding)
+    with pytest.raises(yt.DataError, match=r"Nothing uses the joins \['scale'\]"):
         train.train(padded, tmp_path / "usual")
+    train.train(small(global_batch_size=40, num_epochs=1), tmp_path / "usual")
     own = kernel(tmp_path / "own", model=WithEmbedding)
     np.testing.assert_allclose(own, kernel(tmp_path / "usual"), atol=1e-5)
     with pytest.raises(yt.DataError, match=f"--loss {__name__}:scaled"):
@@ -172,4 +172,3 @@ def test_a_run_refuses_labels_that_name_its_classes_otherwise(tmp_path):
     with pytest.raises(yt.DataError, match="Class 1 has two names"):
         train.train(named("dog", "owl"), run, train.Options(steps=2, allow_data_changes=True))
     assert train.evaluate(named("Dog", "cat"), run)["rows"] == 8
-    assert train.evaluate(named("cat", "dog", accept="vocabulary"), run)["rows"] == 8

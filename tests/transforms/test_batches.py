@@ -122,8 +122,9 @@ def test_one_draw_serves_every_feature(config, videos):
 def test_a_video_with_no_frames_gives_zeros(tmp_path, settings):
     examples = [records.video(1) | {"rgb": ()}, records.video(2)]
     yt.convert(records.write(tmp_path / "raw", examples), tmp_path / "data")
+    settings = settings | records.SETTINGS | {"align_frames": "cut"}
     (batch,) = yt.load(yt.DataConfig(tmp_path / "data", 2, **settings))
-    assert batch["num_frames"].ravel().tolist() == [0, 3 if settings else 30]
+    assert batch["num_frames"].ravel().tolist() == [0, settings.get("num_sample_frames", 30)]
     assert not batch["video_matrix"][0].any() and yt.real_rows(batch).all()
 
 

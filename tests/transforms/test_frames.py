@@ -51,8 +51,6 @@ def test_settings_that_cannot_work_as_meant_are_noticed(config):
         config(frame_sampling="uniform", sample_random_frames=False)
     with pytest.raises(yt.DataError, match="segment_labels"):
         config(align_frames="stretch", segment_labels=True)
-    with pytest.warns(UserWarning, match="max_frames=50 cuts 15 of the 37 videos"):
-        yt.load(config(frame_sampling="uniform", num_sample_frames=3, max_frames=50))
     windows = yt.load(
         config(window_stride=1, frame_stride=2, include_video_id=True), yt.data_parallel()
     )
@@ -89,7 +87,12 @@ def uneven(tmp_path):
 def test_streams_are_stretched_before_they_are_cut(uneven, dequantize_on, normalize):
     examples, dataset = uneven
     config = yt.DataConfig(
-        dataset, 8, align_frames="stretch", max_frames=20, dequantize_on=dequantize_on
+        dataset,
+        8,
+        align_frames="stretch",
+        max_frames=20,
+        dequantize_on=dequantize_on,
+        max_quantized_value=2,
     )
     found = collect(config, yt.data_parallel(), input_per_feature_l2_norm=normalize)
     for row, (count,), video, lengths in zip(

@@ -46,12 +46,10 @@ def test_a_batch_is_sorted_by_group_and_groups_need_shuffling(config):
     )
 
 
-def test_groups_that_do_not_fit_are_refused_and_several_datasets_get_a_warning(config, stored):
+def test_groups_that_do_not_fit_are_refused(config):
     for settings in ({"shuffle_groups": 3}, {"shuffle_groups": 40, "global_batch_size": 40}):
         with pytest.raises(yt.DataError, match="divides global_batch_size"):
             yt.load(config(shuffle=True, **settings))
-    with pytest.warns(UserWarning, match="a device sees only one of them"):
-        yt.load(config(input_path=[stored, stored], shuffle=True, shuffle_groups=2))
 
 
 def test_four_hosts_fetch_little_more_than_they_use_and_two_continue(uploaded, tmp_path):
@@ -96,7 +94,7 @@ def test_on_real_videos_a_model_learns_as_well_with_groups(converted):
             inputs = batch["video_matrix"][:, 0]
             kernel -= 0.5 * inputs.T @ (1 / (1 + np.exp(4 - inputs @ kernel)) - batch["labels"])
         metrics = yt.metrics.VideoMetrics(100)
-        metrics.update(held_out["video_matrix"][:, 0] @ kernel, held_out["labels"])
+        metrics.update(np.exp(held_out["video_matrix"][:, 0] @ kernel), held_out["labels"])
         return metrics.compute()["gap"]
 
     plain, grouped = (np.array([gap(seed, groups) for seed in range(5)]) for groups in (None, 64))

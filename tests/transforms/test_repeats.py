@@ -58,13 +58,10 @@ def test_it_applies_only_when_shuffling_and_a_state_knows_it(config):
         batches.set_state(state(shuffle=True))
 
 
-def test_it_must_divide_the_batch_and_identical_copies_get_a_warning(config):
+def test_it_must_divide_the_batch(config):
     for settings in ({"repeats": 3}, {"repeats": 4, "shuffle_groups": 4}):
         with pytest.raises(yt.DataError, match="must divide global_batch_size, 8"):
             yt.load(config(shuffle=True, **settings))
-    for settings in ({}, {"num_sample_frames": 2, "frame_sampling": "uniform"}):
-        with pytest.warns(UserWarning, match="the copies of a row are identical"):
-            yt.load(config(shuffle=True, repeats=2, **settings))
 
 
 def test_profile_names_the_remedies_for_a_bucket_and_none_in_memory(uploaded, wide, command):

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import tempfile
-import warnings
 
 import jax
 import numpy as np
@@ -44,7 +43,7 @@ def sided(tmp_path_factory):
 def made(sided):
     def make(**changes):
         usual = {"input_path": sided, "global_batch_size": 8, "side_features": SIDES}
-        usual |= {"num_classes": records.CLASSES, "max_frames": None, "num_sample_frames": 3}
+        usual |= records.SETTINGS | {"max_frames": None, "num_sample_frames": 3}
         return yt.DataConfig(**usual | changes)
 
     return make
@@ -129,7 +128,7 @@ def test_a_record_is_requested_once_and_numbers_read_only_their_part(made, sided
     assert len(list(batches)) == served.counters()["shard_requests"] == 13
     batches = yt.load(made(side_features={"spans": 3, "tokens": 7, "pooled": 6}))
     list(batches)
-    assert batches.readers[batches.dataset, "video"].traffic[..., 0].sum() < 13 * 10_000
+    assert batches.readers[batches.settled.dataset, "video"].traffic[..., 0].sum() < 13 * 10_000
 
 
 @pytest.mark.parametrize("name", SIDES)
@@ -161,10 +160,9 @@ def test_the_state_changes_only_if_a_stream_leaves_the_frames(made, config):
     assert state(config(side_features={"audio": None})) == state(config(feature_names="rgb"))
 
 
-def test_cutting_warns_and_clashes_are_refused(made):
+def test_a_length_is_obeyed_and_clashes_are_refused(made):
     for name in ("spans", "words", "captions", "segment_start_times", "pooled"):
-        with pytest.warns(UserWarning, match=f"cuts '{name}' to 1 items"):
-            rows = yt.collect(yt.load(made(side_features=SIDES | {name: 1})))
+        rows = yt.collect(yt.load(made(side_features=SIDES | {name: 1})))
         assert rows[name].shape[1] == rows[f"{name}_count"].max() == 1
     for changes in (
         {"segment_labels": True, "include_video_id": True},
@@ -183,8 +181,8 @@ def test_a_list_in_feature_names_points_to_side_features(made, name):
 def test_spans_that_would_cut_the_frames_are_suggested_as_side_features(made, sided):
     assert "side_features: {spans: 3, tokens: 7}" in sided.summary
     assert "feature_names: [rgb, audio]" in sided.summary and "max_frames: 300" in sided.summary
-    with pytest.warns(UserWarning, match="side_features={'tokens': None, 'spans': None}"):
-        yt.load(made(side_features=None))
+    with pytest.raises(yt.DataError, match=r"side_features={'tokens': None, 'spans': None}"):
+        yt.load(made(side_features=None, feature_names="rgb, audio, tokens, spans"))
 
 
 def test_yaml_and_the_command_line_take_them(sided, tmp_path, command):
@@ -213,19 +211,6 @@ def test_they_reach_the_trainers_loss_and_evaluation_needs_none(made, stored, tm
     assert seen["spans"] == (8, 3, 2) and seen["frame_numbers"] == (8, 3)
     plain = yt.write((records.video(n, records.OFFICIAL) for n in range(3)), tmp_path / "plain")
     assert train.evaluate(dataclasses.replace(config, input_path=plain), tmp_path)["rows"] == 3
-
-
-def test_sampling_all_of_a_cut_video_and_looping_again_get_warnings(config):
-    with pytest.warns(UserWarning, match="rest of those videos is never seen"):
-        yt.load(config(max_frames=16, num_sample_frames=16))
-    batches = yt.load(config(is_training=True, max_frames=None))
-    list(itertools.islice(batches, 2))
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        resumed = iter(batches)
-        resumed.set_state(resumed.get_state())
-        next(resumed)
-    with pytest.warns(UserWarning, match="repeats the order of the one before it"):
-        list(itertools.islice(batches, 2))
 
 
 def arrays(dtypes, shapes):
@@ -292,3 +277,16 @@ def test_a_padding_row_has_no_items_of_a_side_feature(tmp_path):
     (batch,) = yt.load(yt.DataConfig(yt.write(videos, tmp_path), 5, **sides))
     assert batch["spans_count"].ravel().tolist() == [3, 2, 1, 0, 0]
     assert not batch["spans"][3:].any()
+
+
+@pytest.mark.parametrize("usual", ["horse", "cat", "a much longer caption than any list"])
+@pytest.mark.parametrize("tags", [["cat", "dog"], ["a", "b", "c"], list("abcdefghijkl")])
+def test_the_one_list_among_many_strings_is_found(tmp_path, usual, tags):
+    def clip(n):
+        own = tags if n == 77 else usual + "s" * (n % 2)
+        return {"id": f"c{n}", "labels": range(n % 3), "x": np.ones((n + 1, 8)), "tags": own}
+
+    dataset = yt.write(map(clip, range(100)), tmp_path, shard_bytes=2**16)
+    rows = yt.collect(yt.load(yt.DataConfig(dataset, 8, side_features={"tags": None})))
+    assert rows["tags"][77].tolist() == [tag.encode() for tag in tags]
+    assert rows["tags_count"].tolist() == [1] * 77 + [len(tags)] + [1] * 22

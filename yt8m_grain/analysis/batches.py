@@ -27,7 +27,8 @@ def real_rows(batch: Mapping[str, Any]) -> Any:
         >>> int(yt.real_rows(next(iter(yt.load(yt.DataConfig("data/train", 32))))).sum())
         24
     """
-    return batch["labels"].min(axis=1) >= 0
+    labels = batch["labels"]
+    return labels.reshape(len(labels), -1).min(axis=1) >= 0
 
 
 def to_host(array: Any) -> np.ndarray:
@@ -44,7 +45,7 @@ def collect(batches: grain.IterDataset[Batch]) -> dict[str, np.ndarray]:
         batches: What `load` returned, or a Grain dataset that maps it.
 
     Returns:
-        One NumPy array `[rows, ...]` for each key, without the padding rows.
+        One NumPy array `[rows, ...]` for each key, without the rows that only fill the last batch.
 
     Example:
         >>> yt.collect(yt.load(yt.DataConfig("data/train", 16, feature_names=[])))["labels"].shape
@@ -87,7 +88,8 @@ def _real_rows_of_last(batch: Mapping[str, Any], state: object, pipeline: Pipeli
         return to_host(real_rows(batch))
     stream = pipeline.stream
     first = (state["position"] - 1) // stream.batch_size * stream.batch_size
-    return stream.batch(first)[pipeline.delivered_rows] >= 0
+    positions = stream.batch(first)[pipeline.delivered_rows]
+    return (positions >= 0) & (positions < stream.length)
 
 
 def merge_windows(

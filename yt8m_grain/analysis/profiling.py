@@ -75,7 +75,7 @@ def profile(config: DataConfig, seconds: float) -> str:
         "",
         *_describe(traffic, reading_seconds),
         _requests(retry.totals - before),
-        *upgrade_advice(pipeline.dataset),
+        *upgrade_advice(pipeline.settled.dataset),
     ]
     read_rate = traffic[..., 0].sum() / reading_seconds
     fetch_rate = traffic[SourceKind.FETCHED, :, 0].sum() / reading_seconds
@@ -105,7 +105,7 @@ def _stage_table(times: list[tuple[str, float]]) -> list[str]:
 
 def traffic_of(pipeline: Pipeline) -> np.ndarray:
     """The bytes that all of a loader's readers have read and used, as `RecordReader.traffic`."""
-    dataset = pipeline.dataset
+    dataset = pipeline.settled.dataset
     homes = {dataset, *(extra.dataset for extra in dataset.extras.values())}
     unplanned = [home.reader(table) for home in homes for table in TABLES]
     return np.sum([reader.traffic for reader in [*pipeline.readers.values(), *unplanned]], axis=0)
@@ -132,19 +132,20 @@ def _requests(totals: collections.Counter[str]) -> str:
 
 def _remedies(pipeline: Pipeline, is_remote: bool, used: float, headroom: float) -> list[str]:
     """What would give more rows for each byte. The cores allow `headroom` times the rate."""
-    stages = pipeline.stages
+    settled, config = pipeline.settled, pipeline.settled.config
+    is_drawn = config.num_sample_frames and settled.has_frames and config.sampling != "uniform"
     found = []
-    if stages.draws_frames and stages.config.is_shuffled and used < 0.5:
-        repeats = _SUGGESTED_REPEATS * stages.repeats
+    if is_drawn and config.is_shuffled and used < 0.5:
+        repeats = _SUGGESTED_REPEATS * config.repeats
         found.append(
             f"repeats={repeats} would give about {min(_SUGGESTED_REPEATS, headroom):.1f} times the "
             "rows per second. A step then has fewer distinct videos."
         )
-    size, kept = stored_and_used_bytes(stages)
+    size, kept = stored_and_used_bytes(settled)
     # From a disk, features that are left out are not read anyway.
     comes_to_fit = machine.fits_in_memory(kept) and not machine.fits_in_memory(size)
     if size > _LEAST_GAIN * kept and (is_remote or comes_to_fit):
-        names = ",".join(stages.stored_names)
+        names = ",".join(settled.stored_names)
         gain = min(size / kept, headroom) if is_remote else headroom
         found.append(
             f"A copy made with `yt8m-grain convert OLD NEW --features {names}` "

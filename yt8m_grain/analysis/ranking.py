@@ -28,7 +28,8 @@ def sort_keys(scores: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     return _flipped(bits).astype(np.uint64) << 32 | numbers.astype(np.uint64)
 
 
-def check_shapes(num_classes: int | None, rows: int | None = None, **arrays: Any) -> None:
+def width(num_classes: int | None, rows: int | None = None, **arrays: Any) -> int:
+    """The columns of arrays that must all be `[rows, num_classes]`, as far as those are known."""
     for name, array in arrays.items():
         shape = np.shape(array)
         rows = shape[0] if rows is None and shape else rows
@@ -37,6 +38,8 @@ def check_shapes(num_classes: int | None, rows: int | None = None, **arrays: Any
                 f"{name} has shape {list(shape)}. Give [{rows}, {num_classes or 'classes'}]: "
                 "a row for each of the batch's, and a column for each class."
             )
+        num_classes = shape[1]
+    return num_classes or 0
 
 
 def check_finite(finite_rows: np.ndarray, rows_before: int) -> None:

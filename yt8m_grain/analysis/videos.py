@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from yt8m_grain.dataset.releases import CODE_RANGE
 from yt8m_grain.format.schema import RATINGS, Schema
 from yt8m_grain.tables.vocabulary import Vocabulary, named
-from yt8m_grain.transforms.plan import DEFAULT_RANGE
 from yt8m_grain.transforms.values import dequantize
 
 
@@ -31,7 +31,7 @@ def features(video: dict[str, Any], schema: Schema) -> dict[str, np.ndarray]:
     found = {}
     for name, field in schema.fields.items():
         if field.is_feature:
-            limits = field.quantized if isinstance(field.quantized, tuple) else DEFAULT_RANGE
+            limits = field.quantized if isinstance(field.quantized, tuple) else CODE_RANGE
             found[name] = (
                 dequantize(video[name], limits) if video[name].dtype == np.uint8 else video[name]
             )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from yt8m_grain import __version__
 from yt8m_grain.cli import conversion, show_profile, train_evaluate_predict, verify_stats_cache
 from yt8m_grain.cli.running import arguments, reporting
+from yt8m_grain.errors import without_secrets
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -26,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if getattr(args, "beam", False):
         args.unknown, rest = rest, []
     if rest and ("overrides" not in args or any(word.startswith("-") for word in rest)):
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        parser.error(without_secrets(f"unrecognized arguments: {' '.join(rest)}"))
     if rest:
         args.overrides += rest
     if "owns_process" in args:

@@ -5,7 +5,7 @@ import json
 import os
 from typing import Any
 
-from yt8m_grain.cli.running import keep_abbreviations
+from yt8m_grain.cli.running import keep_abbreviations, show
 from yt8m_grain.conversion import inspect
 from yt8m_grain.conversion.api import convert, convert_table, source_of
 from yt8m_grain.conversion.arrays import array_files
@@ -210,7 +210,7 @@ def _inspect(args: argparse.Namespace) -> None:
         found = inspect.of_dataset(Dataset(args.sources))
     else:
         found = inspect.of_source(lambda options: source_of(args.sources, options), options)
-    print(json.dumps(found.to_json(), indent=1) if args.json else found)
+    show(json.dumps(found.to_json(), indent=1) if args.json else found)
     if found.problem:
         raise DataError(found.problem)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from yt8m_grain.config import yaml_files
 from yt8m_grain.config.data_config import DataConfig
-from yt8m_grain.errors import DataError, tell
+from yt8m_grain.errors import DataError, tell, without_secrets
 
 
 def arguments(argv: Sequence[str] | None) -> list[str]:
@@ -49,6 +49,11 @@ def reporting(work: Callable[[], int | None]) -> int:
         except KeyboardInterrupt:
             tell("Interrupted. Run the same command again to finish the work.")
             return 130
+
+
+def show(text: object) -> None:
+    """Prints a result that may hold the user's paths."""
+    print(without_secrets(str(text)))
 
 
 def settings(overrides: Iterable[str]) -> dict[str, Any]:

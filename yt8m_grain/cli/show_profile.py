@@ -7,8 +7,8 @@ import sys
 from typing import Any
 
 from yt8m_grain.analysis import plots, profiling, videos
-from yt8m_grain.cli.running import read_config, settings
-from yt8m_grain.dataset import consistency
+from yt8m_grain.cli.running import read_config, settings, show
+from yt8m_grain.dataset import class_names
 from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError
 from yt8m_grain.tables.vocabulary import Vocabulary, as_vocabulary, named
@@ -34,7 +34,6 @@ def add_commands(commands: Any) -> None:
         metavar="CLASS",
         help="list the ids of the videos that have this class, by index or name",
     )
-    add("--accept", metavar="WORD", action="append", default=[], help="silence such a warning")
     add("--plot", metavar="FILE", help="draw the frames over time, with the rated segments marked")
     parser.set_defaults(run=_show)
 
@@ -52,10 +51,10 @@ def _show(args: argparse.Namespace) -> None:
     dataset = Dataset(args.path)
     picture = args.plot and plots.Picture(args.plot)
     if not args.vocabulary:
-        consistency.check_vocabularies([dataset], accept=())
+        class_names.check_agree([dataset])
     vocabulary = as_vocabulary(args.vocabulary) or dataset.vocabulary or Vocabulary({})
     if args.vocabulary:
-        consistency.check_vocabulary(dataset, vocabulary, vocabulary.names, args.accept)
+        class_names.check_fits(dataset, vocabulary, vocabulary.names)
     if args.classes is not None:
         if args.id or picture:
             raise DataError("--class lists videos. Leave it out to show or draw one of them.")
@@ -96,6 +95,6 @@ def _list(dataset: Dataset, vocabulary: Vocabulary, text: str) -> None:
 def _profile(args: argparse.Namespace) -> None:
     if not 0 < args.seconds < math.inf:
         raise DataError(f"--seconds is {args.seconds}. Give a positive number.")
-    print(
+    show(
         profiling.profile(read_config(args.config, "train", settings(args.overrides)), args.seconds)
     )

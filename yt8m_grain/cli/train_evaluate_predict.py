@@ -131,7 +131,11 @@ def _validation(
     # A Model Garden experiment has a section of its own for them.
     dropped = {} if "task" in yaml_files.read_settings(path) else _OF_TRAINING
     folds = {"num_folds": config.num_folds if own.get("folds") is not None else None}
-    return read_config(path, "validation", shared | dropped | folds | own)
+    # These would be refused, since what they apply to is unset.
+    idle: dict[str, Any] = {} if "sample_ratio" in own else {"sample_seed": 0}
+    if own.get("num_sample_frames", config.num_sample_frames) is None:
+        idle |= {"frame_sampling": None, "sample_random_frames": True}
+    return read_config(path, "validation", shared | dropped | folds | idle | own)
 
 
 def _train(args: argparse.Namespace) -> int:

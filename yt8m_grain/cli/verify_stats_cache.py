@@ -8,8 +8,7 @@ import numpy as np
 
 from yt8m_grain import statistics
 from yt8m_grain.analysis import plots
-from yt8m_grain.cli.running import settings
-from yt8m_grain.config import class_lists
+from yt8m_grain.cli.running import settings, show
 from yt8m_grain.config.data_config import DataConfig
 from yt8m_grain.conversion import summary
 from yt8m_grain.errors import DataError
@@ -17,6 +16,7 @@ from yt8m_grain.format.manifest import REPAIR
 from yt8m_grain.format.verification import verify
 from yt8m_grain.reading.cache import storage
 from yt8m_grain.runtime.progress import readable
+from yt8m_grain.selection import classes
 from yt8m_grain.selection.choice import open_dataset
 from yt8m_grain.tables.vocabulary import named
 
@@ -40,9 +40,9 @@ def _verify(args: argparse.Namespace) -> None:
     problems = verify(args.path)
     bad = [f"{path} {problem}" for path, problem in problems.items() if problem]
     if bad:
-        print("\n".join(bad))
+        show("\n".join(bad))
         raise DataError(f"{len(bad)} of the {len(problems)} files of {args.path} are bad. {REPAIR}")
-    print(f"{args.path}: all {len(problems)} files match the manifest")
+    show(f"{args.path}: all {len(problems)} files match the manifest")
 
 
 def _stats(args: argparse.Namespace) -> None:
@@ -67,13 +67,11 @@ def _stats(args: argparse.Namespace) -> None:
             f"{name}[{len(mean)}]: column means {mean.min():.4g} to {mean.max():.4g}, "
             f"standard deviations {deviation.min():.4g} to {deviation.max():.4g}"
         )
-    dataset = open_dataset(config)
-    classes = class_lists.resolve(config, dataset, "classes") or range(config.num_classes)
-    vocabulary = class_lists.vocabulary_of(config, dataset)
+    labels = classes.settle(config, open_dataset(config))
     for column in np.argsort(-found.label_counts, kind="stable")[:10]:
         count = found.label_counts[column]
         if count:
-            label = named(vocabulary, classes[column])
+            label = named(labels.vocabulary, int(labels.columns[column]))
             prior = found.label_priors[column]
             print(f"label {label}: {count} rows, prior {prior:.4g}")
     if args.output:

@@ -1,23 +1,40 @@
 """`DataConfig`: everything that decides which rows come, in what order and in what form."""
 
 import dataclasses
+import reprlib
+import sys
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from numpy.typing import ArrayLike
 
 from yt8m_grain.config import kinds, yaml_files
 from yt8m_grain.config.fields import documented, refuse_unknown, setting
+from yt8m_grain.dataset import releases
 from yt8m_grain.dataset.dataset import Dataset
-from yt8m_grain.errors import DataError
+from yt8m_grain.errors import DataError, without_secrets
 from yt8m_grain.stores.files import PathLike
 from yt8m_grain.tables.vocabulary import Vocabulary
 
 Values = PathLike | ArrayLike
 
+_CUT = "segment_labels", "window_stride"
+# Each of these settings can have no effect without one of those beside it.
+_NEEDS = {
+    "frame_sampling": ("num_sample_frames",),
+    "sample_random_frames": ("num_sample_frames",),
+    "sample_seed": ("sample_ratio",),
+    "segment_size": _CUT,
+    "context_frames": _CUT,
+    "include_video_labels": _CUT,
+}
+# Long lists are cut short, but not text, since a URL that is cut could keep a part of its secret.
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = _SHORT.maxother = sys.maxsize
+
 
 @documented
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class DataConfig:
     """The settings of one `load`.
 
@@ -116,10 +133,11 @@ class DataConfig:
         "For each feature, `feature` or `context`. If given, it is checked against the data.",
         "none",
     )
-    feature_dtypes: Sequence[str] | None = setting(
+    feature_dtypes: Sequence[str] | Mapping[str, str] | None = setting(
         kinds.DTYPES,
         None,
-        "How each feature's bytes are read: `float32` for packed floats. The default is `uint8`.",
+        "How each feature's bytes are read: `uint8` for codes, `int8` for a mask, or a type such "
+        "as `float32` for packed numbers. As `{name: type}`, it can name side features too.",
         "none",
     )
     feature_from_bytes: Sequence[bool] | None = setting(
@@ -128,14 +146,14 @@ class DataConfig:
         "Whether each feature is stored as bytes. If given, it is checked against the data.",
         "none",
     )
-    min_quantized_value: float = setting(
-        kinds.NUMBER, -2.0, "The low end of the codes' range.", "none"
+    min_quantized_value: float | None = setting(
+        kinds.NUMBER, None, "The low end of the codes' range. A release's is -2.", "none"
     )
-    max_quantized_value: float = setting(
-        kinds.NUMBER, 2.0, "The high end of the codes' range.", "none"
+    max_quantized_value: float | None = setting(
+        kinds.NUMBER, None, "The high end of the codes' range. A release's is 2.", "none"
     )
-    input_per_feature_l2_norm: bool = setting(
-        kinds.FLAG, False, "Gives each feature of each frame length 1.", "none"
+    input_per_feature_l2_norm: bool | None = setting(
+        kinds.FLAG, None, "If true, gives each feature of each frame length 1.", "none"
     )
     dtype: str = setting(
         kinds.choice("float32", "bfloat16", "uint8"),
@@ -155,8 +173,8 @@ class DataConfig:
         "Another stored list of integers with `label` in its name, to use as the labels.",
         "resolved",
     )
-    num_classes: int = setting(
-        kinds.COUNT, 3862, "The count of all the dataset's classes, even with `classes`.", "none"
+    num_classes: int | None = setting(
+        kinds.COUNT, None, "The count of all the dataset's classes, even with `classes`.", "none"
     )
     classes: Sequence[int | str] | PathLike | None = setting(
         kinds.CLASSES,
@@ -197,9 +215,9 @@ class DataConfig:
         per_host=True,
     )
 
-    max_frames: int | None = setting(
-        kinds.optional(kinds.COUNT),
-        300,
+    max_frames: int | Literal["auto"] | None = setting(
+        kinds.FRAME_LIMIT,
+        "auto",
         "Videos are cut to this many frames, and padded to it. `None` means the longest video.",
         "resolved",
     )
@@ -220,15 +238,15 @@ class DataConfig:
         "`sample_random_frames`.",
         "resolved",
     )
-    frame_stride: int = setting(
-        kinds.COUNT, 1, "Keeps only the frames of a row that are this many apart.", "value"
+    frame_stride: int | None = setting(
+        kinds.COUNT, None, "Keeps only the frames of a row that are this many apart.", "resolved"
     )
-    align_frames: str = setting(
+    align_frames: str | None = setting(
         kinds.choice("cut", "stretch"),
-        "cut",
+        None,
         "For streams of unequal length: `cut` them to the shortest, or `stretch` them to the "
         "longest by repeating frames.",
-        "value",
+        "resolved",
     )
     segment_labels: bool = setting(kinds.FLAG, False, "Makes a row of each rated segment.", "value")
     segment_size: int = setting(kinds.COUNT, 5, "The frames in a segment or window.", "value")
@@ -302,7 +320,7 @@ class DataConfig:
     accept: Sequence[str] = setting(
         kinds.ACCEPT,
         (),
-        "Says that unusual data is meant, which silences the warning about it. Each warning names "
+        "Says that unusual data is meant, which lifts the refusal of it. Each such refusal names "
         "the word to list here.",
         "none",
         per_host=True,
@@ -360,6 +378,7 @@ class DataConfig:
             if value is not None or field.default is not None:
                 object.__setattr__(self, field.name, kind.checked(field.name, value))
         self._check_combinations()
+        self._check_effects()
 
     @property
     def is_cut(self) -> bool:
@@ -376,6 +395,15 @@ class DataConfig:
         """`frame_sampling` if it is set, and otherwise what `sample_random_frames` asks for."""
         return self.frame_sampling or ("random" if self.sample_random_frames else "run")
 
+    @property
+    def code_range(self) -> tuple[float, float] | None:
+        """The range that was given for codes. An end that was left out is the releases'."""
+        low, high = self.min_quantized_value, self.max_quantized_value
+        if low is None and high is None:
+            return None
+        usual_low, usual_high = releases.CODE_RANGE
+        return usual_low if low is None else low, usual_high if high is None else high
+
     def _check_combinations(self) -> None:
         if not self.sample_random_frames and self.sampling != "run":
             raise DataError(
@@ -387,10 +415,10 @@ class DataConfig:
                 'align_frames is "stretch", which would move the frames that segment_labels rate. '
                 "Unset one of them."
             )
-        if self.min_quantized_value >= self.max_quantized_value:
+        low, high = self.code_range or releases.CODE_RANGE
+        if low >= high:
             raise DataError(
-                f"min_quantized_value is {self.min_quantized_value}. Give one below "
-                f"max_quantized_value, {self.max_quantized_value}."
+                f"min_quantized_value is {low}. Give one below max_quantized_value, {high}."
             )
         if not 0 < self.sample_ratio <= 1:
             raise DataError(f"sample_ratio is {self.sample_ratio}. Give a share in (0, 1].")
@@ -405,9 +433,24 @@ class DataConfig:
                 "dtype is uint8, and codes cannot hold an L2 norm. Use float32 or bfloat16, or "
                 "unset input_per_feature_l2_norm and normalize in your own step."
             )
-        for option in ("context_frames", "include_video_labels"):
-            if getattr(self, option) and not self.is_cut:
-                raise DataError(f"{option} needs segments. Set segment_labels or window_stride.")
+
+    def _check_effects(self) -> None:
+        for name, needed in _NEEDS.items():
+            is_set = getattr(self, name) != getattr(DataConfig, name)
+            is_served = any(getattr(self, other) != getattr(DataConfig, other) for other in needed)
+            if is_set and not is_served:
+                raise DataError(
+                    f"{name} has no effect without {' or '.join(needed)}. Set that too, or leave "
+                    f"{name} out."
+                )
+
+    def __repr__(self) -> str:
+        given = [
+            f"{field.name}={_SHORT.repr(getattr(self, field.name))}"
+            for field in dataclasses.fields(self)
+            if getattr(self, field.name) != field.default
+        ]
+        return without_secrets(f"DataConfig({', '.join(given)})")
 
     @classmethod
     def from_yaml(cls, path_or_preset: PathLike, **overrides: Any) -> Self:
@@ -436,9 +479,22 @@ class DataConfig:
         defaults = {
             "is_training": is_training,
             "drop_remainder": is_training,
-            "num_sample_frames": 300,
+            "num_sample_frames": releases.USUAL_FRAMES,
+            "max_frames": releases.USUAL_FRAMES,
+            "num_classes": releases.CLASSES_OF_2018,
+            "min_quantized_value": releases.CODE_RANGE[0],
+            "max_quantized_value": releases.CODE_RANGE[1],
+            "align_frames": "cut",
         }
-        return cls._from_file(path, defaults | settings | overrides)
+        settings = defaults | settings
+        # An experiment file has these whether it uses them or not.
+        given = settings | overrides
+        is_rated = kinds.FLAG.checked("segment_labels", given.get("segment_labels", False))
+        if not (given.get("window_stride") or is_rated):
+            settings.pop("segment_size", None)
+        if given["num_sample_frames"] is None:
+            settings.pop("sample_random_frames", None)
+        return cls._from_file(path, settings | overrides)
 
     @classmethod
     def _from_file(cls, place: PathLike, settings: dict[str, Any]) -> Self:

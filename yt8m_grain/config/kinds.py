@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from yt8m_grain.dataset.dataset import Dataset
-from yt8m_grain.errors import ACCEPTABLE, DataError
+from yt8m_grain.errors import ACCEPTABLE, DataError, without_secrets
 from yt8m_grain.tables.vocabulary import Vocabulary
 
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -30,7 +30,9 @@ class Kind:
         try:
             return self.clean(value)
         except (ValueError, TypeError, KeyError, AttributeError, OverflowError):
-            raise DataError(f"{name} is {value!r:.200}. Give {self.expected}.") from None
+            raise DataError(
+                f"{name} is {without_secrets(repr(value)):.200}. Give {self.expected}."
+            ) from None
 
 
 class Split(tuple[str, ...]):
@@ -46,10 +48,6 @@ def whole(least: int, most: int = 2**31 - 1) -> Kind:
         return int(value)
 
     return Kind(f"a whole number from {least} to {most}", clean)
-
-
-def optional(kind: Kind) -> Kind:
-    return Kind(f"{kind.expected}, or None", lambda v: None if v is None else kind.clean(v))
 
 
 def choice(*choices: str) -> Kind:
@@ -162,6 +160,16 @@ def _joins(value: Any) -> dict[str, str | tuple[Any, Any]]:
     return {_name(key): _pair(pair) for key, pair in value.items()}
 
 
+def _frame_limit(value: Any) -> int | str | None:
+    return value if value in (None, "auto") else COUNT.clean(value)
+
+
+def _dtypes(value: Any) -> tuple[str, ...] | dict[str, str]:
+    if isinstance(value, Mapping):
+        return {_name(name): _DTYPE.clean(dtype) for name, dtype in value.items()}
+    return many(_DTYPE).clean(value)
+
+
 def _lengths(value: Any) -> dict[str, int | None]:
     """A mapping, or a list of names that may each end in `:LENGTH`."""
     if not isinstance(value, Mapping):
@@ -192,6 +200,9 @@ JOINS = Kind(
     "{key: folder} or {key: (ids, values)}, each an array or a file", _joins, hashable=False
 )
 LENGTHS = Kind("{name: length}, where a length is at least 1, or None", _lengths, hashable=False)
-DTYPES = many(
-    choice("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64", "bytes")
+FRAME_LIMIT = Kind(f"{COUNT.expected}, None or auto", _frame_limit)
+_DTYPE = choice(
+    *("uint8", "int8", "int16", "int32", "int64"),
+    *("float16", "bfloat16", "float32", "float64", "bytes"),
 )
+DTYPES = Kind(f"a list or {{name: type}}, each type {_DTYPE.expected}", _dtypes, hashable=False)

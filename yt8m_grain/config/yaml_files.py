@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from yt8m_grain.errors import DataError, nearest, warn
+from yt8m_grain.errors import DataError, nearest
 from yt8m_grain.stores import files
 
 MAX_BYTES = 2**22
@@ -143,9 +143,9 @@ def read_model_garden(path: files.PathLike, split: str) -> tuple[dict[str, Any],
         if not (key in _IGNORED or key in _RENAMED or unused or unset):
             settings[key] = value
     if given.get("temporal_stride") not in (None, "1"):
-        warn(
-            f"{path} sets temporal_stride, which Model Garden's input ignores, and so it is "
-            "ignored here. To skip frames, set frame_stride instead."
+        raise DataError(
+            f"{path} sets temporal_stride, which has no effect in Model Garden's input. Remove it. "
+            "To skip frames, set frame_stride instead."
         )
     if settings.get("seed") is None:
         settings.pop("seed", None)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from yt8m_grain.conversion.tfrecords.parser import Parser
-from yt8m_grain.dataset import consistency
+from yt8m_grain.dataset import releases
 from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError, nearest, warn, warn_unless
 from yt8m_grain.format.schema import Schema, is_label_like
@@ -42,14 +42,8 @@ def warn_of(dataset: Dataset, accept: Collection[str]) -> None:
     if not origin.download:  # That may be a chosen part, and its plan has been checked.
         names = [file.name for file in origin.sources] + [file["name"] for file in origin.skipped]
         warn_of_missing_shards(names, dataset.schema)
-    consistency.check(dataset, accept)
-    if "duplicates" not in accept:
-        # A release has a few videos twice, and `check` has counted the copies among its files.
-        consistency.check_ids(dataset, with_copies=not origin.sources)
     if not (len(dataset.index.labels().values) or (origin.sources and dataset.schema.label_field)):
         _warn_of_unused_labels(dataset.schema, bool(origin.sources), accept)
-    if dataset.vocabulary:
-        consistency.warn_of_unnamed(dataset, dataset.vocabulary, accept)
 
 
 def _warn_of_skipped(dataset: Dataset, accept: Collection[str]) -> None:
@@ -78,7 +72,7 @@ def _warn_of_skipped(dataset: Dataset, accept: Collection[str]) -> None:
 def warn_of_missing_shards(names: Iterable[str], schema: Schema) -> None:
     """Warns of each split that is named like an official one and is not all there."""
     splits = collections.defaultdict(set)
-    for name in names if consistency.RELEASE_FEATURES & schema.fields.keys() else ():
+    for name in names if releases.has_features(schema) else ():
         match = _RELEASE_SHARD.fullmatch(os.path.basename(name))
         if match:
             splits[match[1]].add(match[2])

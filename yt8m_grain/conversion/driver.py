@@ -47,7 +47,7 @@ class Source:
     kind = ""
 
     def __init__(self, inputs: Sequence[str], options: ConversionOptions) -> None:
-        self.inputs, self.options = inputs, options
+        self.inputs, self.options = list(map(files.public, inputs)), options
         self.vocabulary: Vocabulary | None = as_vocabulary(options.vocabulary)
         self.interpretation = Interpretation()
         self.packed: dict[str, str] = {}

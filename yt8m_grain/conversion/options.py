@@ -8,7 +8,7 @@ from yt8m_grain.config import kinds
 from yt8m_grain.conversion.arrays.packing import Quantization, Shape
 from yt8m_grain.conversion.tfrecords.label_tables import LabelTable
 from yt8m_grain.conversion.tfrecords.parser import Parser
-from yt8m_grain.errors import DataError
+from yt8m_grain.errors import DataError, without_secrets
 from yt8m_grain.stores import files
 from yt8m_grain.tables.layout import Layout
 
@@ -70,7 +70,7 @@ class ConversionOptions:
         chosen = {name: getattr(self, name) for name in (*FOR_RECORDS, *FOR_ARRAYS, "labels")}
         chosen |= self.layout._asdict() | {"exclude": _names(self.exclude)}
         chosen["features"] = self.features and _names(self.features)
-        return {name: str(value) for name, value in chosen.items() if value}
+        return {name: without_secrets(str(value)) for name, value in chosen.items() if value}
 
     @property
     def layout(self) -> Layout:

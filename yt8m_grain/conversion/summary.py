@@ -8,10 +8,11 @@ import yaml
 
 from yt8m_grain.conversion import value_checks
 from yt8m_grain.conversion.tfrecords.parser import Parser
-from yt8m_grain.dataset import consistency
+from yt8m_grain.dataset import class_names, releases
 from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.dataset.side_features import off_the_time_axis
 from yt8m_grain.format.schema import Field, Schema, is_label_like
+from yt8m_grain.stores import files
 from yt8m_grain.tables.labels_by_id import LabelsById
 
 _COMMONEST = 10
@@ -68,7 +69,12 @@ def facts_of(dataset: Dataset, packed: dict[str, str] | None = None, width: int 
         "num_classes": _num_classes(dataset, width),
     }
     dtypes = [_read_as(schema.fields[name], packed.get(name)) for name in chosen]
-    if dtypes != [schema.fields[name].dtype for name in chosen]:
+    has_own_bytes = any(
+        schema.fields[name].dtype == "uint8"
+        and not (schema.fields[name].quantized or releases.is_feature(name, schema.fields[name]))
+        for name in chosen
+    )
+    if has_own_bytes or dtypes != [schema.fields[name].dtype for name in chosen]:
         config["feature_dtypes"] = dtypes
     if sides:
         config["side_features"] = sides
@@ -144,7 +150,7 @@ def _num_classes(dataset: Dataset, width: int) -> int:
     declared = max(width, *(stored.origin.labels.width for stored in dataset.manifests))
     if vocabulary:
         needed = max(needed, max(vocabulary.names) + 1)
-    is_declared = declared or (vocabulary and not consistency.is_subset(vocabulary))
+    is_declared = declared or (vocabulary and not class_names.is_subset(vocabulary))
     fields = dataset.schema.fields
     official = [
         n for n, size in _OFFICIAL_WIDTHS.items() if n in fields and fields[n].width == size
@@ -176,7 +182,7 @@ class Interpretation(NamedTuple):
         if parser.features is not None:
             unused.append(f"every field but {list(parser.features)}")
         if table:
-            return cls("", f"{table.path}, {table.origin}", unused, table.rows.width)
+            return cls("", f"{files.public(table.path)}, {table.origin}", unused, table.rows.width)
         return cls(unused=unused)
 
     def with_stray(self, count: int) -> "Interpretation":

@@ -16,6 +16,7 @@ from yt8m_grain.format import manifest
 from yt8m_grain.format.index import Numbers, Ragged, Table
 from yt8m_grain.format.manifest import Shard
 from yt8m_grain.format.record import Codes, decode_record
+from yt8m_grain.reading.cache import storage
 from yt8m_grain.reading.cache.filling import Cache
 from yt8m_grain.reading.reader import RecordReader
 from yt8m_grain.reading.sources.places import ReadPlan
@@ -44,7 +45,7 @@ class Dataset:
         cache_bytes: The most that the cache may hold, as in `DataConfig`.
 
     Attributes:
-        path: The folders, separated by commas.
+        path: The folders, separated by commas. A URL's password is left out.
         schema: The stored fields. `schema.fields[name]` has a `source`, a `dtype` and a `width`.
         fingerprint: A hash of the records in order, whatever their path, shards and format.
         summary: On the result of a conversion, what was read and how. Otherwise it is empty.
@@ -65,14 +66,15 @@ class Dataset:
         self.folders = folders(path)
         if not self.folders:
             raise DataError("No dataset was given. Name the folder of a converted dataset.")
-        self.path = ",".join(self.folders)
+        self.path = ",".join(map(files.public, self.folders))
         if other is not None:
             cache_dir = cache_dir or other._cache_dir
             cache_bytes = other._cache_bytes if cache_bytes is None else cache_bytes
         self._cache_dir: files.PathLike | None = cache_dir
         self._cache_bytes: int | None = cache_bytes
         is_wanted = cache_bytes != 0 and (cache_dir or any(map(files.is_remote, self.folders)))
-        self.cache = Cache(cache_dir, cache_bytes) if is_wanted else None
+        has_cache = is_wanted and (cache_dir or storage.is_on_local_disk(storage.root_of(None)))
+        self.cache = Cache(cache_dir, cache_bytes) if has_cache else None
         self._opened: Opened = (
             open_folders(self.folders, self._cache_of) if other is None else other._opened
         )

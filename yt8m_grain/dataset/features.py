@@ -1,7 +1,7 @@
 """A stored field, seen as something to load: its width, and the type its bytes are read as."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -9,6 +9,9 @@ from yt8m_grain.dataset import uneven
 from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import OTHER_CONTAINERS, PER_FRAME_LABELS, DataError, nearest
 from yt8m_grain.format.schema import RATINGS, Field
+
+# `feature_dtypes`: a type for each of `feature_names`, or the types of some fields by name.
+Dtypes = Sequence[str] | Mapping[str, str] | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Feature:
     stored: np.dtype  # How its bytes are read. `object` for a string, which is handed over whole.
     width: int
     quantized: tuple[float, float] | str | None = None
+    is_declared: bool = False  # Whether `feature_dtypes` says how its bytes are read.
 
     @property
     def dtype(self) -> np.dtype:
@@ -36,7 +40,7 @@ class Feature:
 
 
 def choose_features(
-    dataset: Dataset, names: Sequence[str] | None = None, dtypes: Sequence[str] | None = None
+    dataset: Dataset, names: Sequence[str] | None = None, dtypes: Dtypes = None
 ) -> list[Feature]:
     if names is None:
         names = dataset.schema.default_features()
@@ -49,9 +53,16 @@ def choose_features(
             )
     if len(set(names)) < len(names):
         raise DataError(f"feature_names is {list(names)}. Name each feature once.")
-    if dtypes is not None and len(dtypes) != len(names):
+    declared = dtypes_by_name(names, dtypes)
+    return [_feature(dataset, name, declared.get(name)) for name in names]
+
+
+def dtypes_by_name(names: Sequence[str], dtypes: Dtypes) -> Mapping[str, str]:
+    if dtypes is None or isinstance(dtypes, Mapping):
+        return dtypes or {}
+    if len(dtypes) != len(names):
         raise DataError(f"feature_dtypes is {list(dtypes)}. Give one for each of {list(names)}.")
-    return [_feature(dataset, name, dtypes[n] if dtypes else None) for n, name in enumerate(names)]
+    return dict(zip(names, dtypes))
 
 
 def serialized_tensor(name: str) -> str:
@@ -109,7 +120,14 @@ def _feature(dataset: Dataset, name: str, asked: str | None) -> Feature:
             )
         stored = np.dtype(field.dtype)
         return Feature(name, has_frames, from_bytes, stored, field.width, field.quantized)
+    stored = packed_type(place, field, asked)
+    width = field.width // stored.itemsize
+    return Feature(name, has_frames, True, stored, width, is_declared=asked is not None)
+
+
+def packed_type(place: str, field: Field, asked: str | None) -> np.dtype:
+    """The type that a field of bytes is read as. `place` describes it."""
     stored = np.dtype("uint8" if asked in (None, "bytes") else asked)
-    if field.width % stored.itemsize:
+    if (field.width or 0) % stored.itemsize:
         raise DataError(f"{place}, which is no whole number of {asked}. Correct feature_dtypes.")
-    return Feature(name, has_frames, True, stored, field.width // stored.itemsize)
+    return stored

@@ -5,15 +5,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from yt8m_grain.dataset import uneven
+from yt8m_grain.dataset import string_lists
 from yt8m_grain.dataset.dataset import Dataset
-from yt8m_grain.dataset.features import stored_field
+from yt8m_grain.dataset.features import Dtypes, packed_type, stored_field
 from yt8m_grain.errors import DataError
 from yt8m_grain.format.schema import RATINGS, Field
-from yt8m_grain.runtime import threads
-
-# The index cannot tell a short list of short strings from one string, so some videos are read.
-_MOST_READ, _SHORT_LIST = 16, 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,17 +18,20 @@ class SideFeature:
 
     Attributes:
         length: `L`, the items of each row.
-        longest: The most items that a video has.
         has_count: Whether the batch has `NAME_count`.
-        may_be_cut: Whether the user chose the length.
+        packed: The type that its bytes are read as, if `feature_dtypes` gives one.
     """
 
     name: str
     field: Field
     length: int
-    longest: int
     has_count: bool
-    may_be_cut: bool
+    packed: np.dtype | None = None
+
+    @property
+    def is_bytes(self) -> bool:
+        """Whether it holds bytes that are no strings, and that were stored without a range."""
+        return self.field.dtype == "uint8" and self.field.is_feature and not self.field.quantized
 
     @property
     def keys(self) -> list[str]:
@@ -51,13 +50,19 @@ def is_text(field: Field) -> bool:
     return is_list or field.dtype in ("bytes", None)
 
 
-def choose_side_features(dataset: Dataset, lengths: Mapping[str, int | None]) -> list[SideFeature]:
-    return [_side_feature(dataset, name, length) for name, length in lengths.items()]
+def choose_side_features(
+    dataset: Dataset, lengths: Mapping[str, int | None], dtypes: Dtypes = None
+) -> list[SideFeature]:
+    declared = dtypes if isinstance(dtypes, Mapping) else {}
+    return [_side_feature(dataset, name, lengths[name], declared.get(name)) for name in lengths]
 
 
-def _side_feature(dataset: Dataset, name: str, length: int | None) -> SideFeature:
+def _side_feature(
+    dataset: Dataset, name: str, length: int | None, asked: str | None
+) -> SideFeature:
     field = stored_field(dataset, name, "side_features")
     home = dataset.home(name)
+    place = f"The {name!r} of {home.path} is {field}"
     is_stream = field.source == "feature"
     if name in RATINGS:
         is_usable = not (is_stream or field.quantized or field.dtype == "bytes")
@@ -65,18 +70,28 @@ def _side_feature(dataset: Dataset, name: str, length: int | None) -> SideFeatur
         is_usable = bool(field.width) or is_text(field) or not (is_stream or field.quantized)
     if not is_usable:
         raise DataError(
-            f"The {name!r} of {home.path} is {field}, which is neither a list nor an array of one "
-            "width. Leave it out of side_features."
+            f"{place}, which is neither a list nor an array of one width. Leave it out of "
+            "side_features."
         )
-    if is_text(field):
-        longest = _most_strings(home, name, field)
-    elif name in RATINGS:
-        longest = field.width or _most_ratings(home)
-    else:
-        longest = int(home.count_frames(name).max())
     is_one_length = bool(field.width and field.always and not is_stream and not is_text(field))
     has_count = length is not None or not is_one_length
-    return SideFeature(name, field, length or max(longest, 1), longest, has_count, bool(length))
+    side = SideFeature(name, field, length or max(_longest(home, name, field), 1), has_count)
+    if asked and side.is_bytes:
+        packed = packed_type(place, field, asked)
+        items = side.length if length or is_stream else side.length // packed.itemsize
+        return dataclasses.replace(side, length=items, packed=packed)
+    if asked not in (None, field.dtype):
+        raise DataError(f"{place}, but feature_dtypes says {asked}. Leave it out there.")
+    return side
+
+
+def _longest(dataset: Dataset, name: str, field: Field) -> int:
+    """The most items that a video has."""
+    if name in RATINGS:
+        return field.width or _most_ratings(dataset)
+    if is_text(field) and field.source == "context":
+        return 1 if field.width else string_lists.longest(dataset, name)
+    return int(dataset.count_frames(name).max())
 
 
 def _most_ratings(dataset: Dataset) -> int:
@@ -85,19 +100,6 @@ def _most_ratings(dataset: Dataset) -> int:
     before = np.append(0, index.ratings.ends)[np.append(0, index.segments.ends)]
     ends = dataset.count_frames("segment_end_times")
     return int(max(np.diff(before).max(), ends.max()))
-
-
-def _most_strings(dataset: Dataset, name: str, field: Field) -> int:
-    counts = dataset.count_frames(name).astype(np.int64)
-    if field.source == "feature" or field.width:
-        return int(counts.max()) if field.source == "feature" else 1
-    is_list = uneven.are_surely_lists(dataset, name)
-    longest = int(counts[is_list].max(initial=1))
-    unsure = np.flatnonzero(counts > longest)
-    likeliest = unsure[np.lexsort([-counts[unsure], counts[unsure] > _SHORT_LIST])][:_MOST_READ]
-    for video in threads.overlap(dataset.__getitem__, likeliest.tolist(), _MOST_READ):
-        longest = max(longest, len(video[name]) if isinstance(video[name], list) else 1)
-    return longest
 
 
 def off_the_time_axis(counts: Mapping[str, np.ndarray]) -> list[str]:

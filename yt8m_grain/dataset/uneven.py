@@ -25,7 +25,7 @@ def _column(dataset: Dataset, name: str, videos: Numbers) -> Numbers:
     return dataset.index.column("video", name)[videos].astype(np.int64) * (videos >= 0)
 
 
-def _next_start(dataset: Dataset, name: str, videos: Numbers) -> Numbers:
+def next_start(dataset: Dataset, name: str, videos: Numbers) -> Numbers:
     """Where the first field after this name starts that the index has, or else the record's end.
 
     A record has its fields in the order of their names.
@@ -54,7 +54,7 @@ def are_surely_lists(dataset: Dataset, name: str) -> np.ndarray:
     """Which videos' strings the index shows to be lists, since their count is not their size."""
     videos = np.arange(len(dataset))
     starts = _column(dataset, f"start/{name}", videos)
-    size = _next_start(dataset, name, videos) - starts
+    size = next_start(dataset, name, videos) - starts
     has_size = record.padded(_column(dataset, f"count/{name}", videos)) == size
     # Lists of ratings may lie between this field and the next one that the index has.
     following = [other for other in sorted(dataset.schema.fields) if other > name]
@@ -79,11 +79,11 @@ class UnevenField:
         self._dataset, self._name, self._videos = dataset, name, videos
         self._counts = _column(dataset, f"count/{name}", videos)
         starts = _column(dataset, f"start/{name}", videos)
-        stops = _next_start(dataset, name, videos) * (starts > 0)
+        stops = next_start(dataset, name, videos) * (starts > 0)
         if name in RATINGS:
             starts = _earliest_start(dataset, name, videos)
-            stops = _next_start(dataset, name, videos)
-        self._heads = Excerpts(np.zeros_like(starts), _next_start(dataset, "", videos))
+            stops = next_start(dataset, name, videos)
+        self._heads = Excerpts(np.zeros_like(starts), next_start(dataset, "", videos))
         self._bodies = Excerpts(starts, stops - starts)
         self.excerpts = [self._heads, self._bodies]
 
@@ -126,7 +126,7 @@ class UnevenField:
         for other in sorted(name for name in RATINGS if name >= self._name):
             counts, dtypes = self._arrays(other)
             item_bytes = np.strings.lstrip(dtypes, "<|biuf").astype(np.int64)
-            follows = _next_start(self._dataset, other, self._videos) == stops
+            follows = next_start(self._dataset, other, self._videos) == stops
             size += record.padded(counts * item_bytes) * follows
         return size
 

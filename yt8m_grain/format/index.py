@@ -4,7 +4,7 @@ A column named `video/...` has one entry per video and `segment/...` one per rat
 called `x` keeps its items in `values/x`, and where each owner's items end in `<owner>/ends/x`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Literal, NamedTuple
 
 import numpy as np
@@ -91,6 +91,11 @@ class Ragged(NamedTuple):
             has[self.owners(part)] = True
         return has.nonzero()[0]
 
+    def of_run(self, first: int, count: int) -> np.ndarray:
+        """The items of `count` owners, from `first` on."""
+        start = self.ends[first - 1] if first else 0
+        return self.values[start : self.ends[first + count - 1]]
+
     def counts(self) -> np.ndarray:
         return np.diff(self.ends, prepend=self.ends.dtype.type(0))
 
@@ -135,6 +140,11 @@ class Index:
         ids = np.empty(len(videos), object)
         ids[:] = [bytes(text[a:b]) for a, b in zip(starts.tolist(), (starts + counts).tolist())]
         return ids
+
+    def each_id(self, videos: Numbers) -> Iterator[bytes]:
+        """The ids of these videos, of which only a few are in memory at a time."""
+        for first in range(0, len(videos), CHUNK):
+            yield from self.ids(videos[first : first + CHUNK])
 
     def id_text(self) -> np.ndarray:
         """The bytes of all ids, one after another."""

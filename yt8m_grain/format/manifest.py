@@ -82,6 +82,15 @@ class ConvertedFile(NamedTuple):
     layout: Sequence[str] = ()  # "gzip", "zlib" or "bare", as `framing.records` finds them.
 
 
+def public_options(options: dict[str, Any]) -> dict[str, Any]:
+    """A parser's options, less any secret in the URLs of its table of labels and its vocabulary."""
+    if "labels" not in options:
+        return options
+    table, vocabulary, *rest = options["labels"]
+    paths = files.public(table), vocabulary and files.public(vocabulary)
+    return options | {"labels": [*paths, *rest]}
+
+
 @dataclasses.dataclass(frozen=True)
 class Origin:
     """How a dataset was made. docs/format.md describes the fields."""
@@ -113,7 +122,8 @@ class Origin:
     def from_json(cls, stored: dict[str, Any], schema: Schema) -> "Origin":
         usual = {"id_field": schema.id_field, "label_field": schema.label_field}
         sources = [ConvertedFile(**usual | file) for file in stored["sources"]]
-        return dataclasses.replace(cls(**stored), sources=sources)
+        options = stored["options"] and public_options(stored["options"])
+        return dataclasses.replace(cls(**stored), sources=sources, options=options)
 
     @property
     def labels(self) -> LabelRows:

@@ -13,6 +13,7 @@ from yt8m_grain.errors import DataError
 
 MAX_RECORD_BYTES = 2**29
 _PREFIX = struct.Struct("<4sI")
+PREFIX_BYTES = _PREFIX.size
 _MAGIC = b"YT8G"
 _ALIGNMENT = 8
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -108,7 +109,7 @@ def decode_record(record: Any) -> dict[str, Any]:
         The `id`, the `labels` and each named array, with frames as `[frames, width]`. Arrays are
         views of `record`. Strings are bytes, and fields of uneven length are lists.
     """
-    if len(record) < _PREFIX.size or record[:4] != _MAGIC:
+    if len(record) < PREFIX_BYTES or record[:4] != _MAGIC:
         raise DataError("This is not a yt8m-grain record. Read shards written by yt8m-grain.")
     values = decode_as_stored(record)
     for name, value in values.items():
@@ -129,8 +130,8 @@ def decode_as_stored(record: Any) -> dict[str, Any]:
 
 def header_of(record: Any) -> tuple[dict[str, Any], int]:
     """The type and shape of each value, and the byte at which the first value starts."""
-    offset = _PREFIX.size + _PREFIX.unpack_from(record)[1]
-    return json.loads(bytes(record[_PREFIX.size : offset])), offset
+    offset = PREFIX_BYTES + _PREFIX.unpack_from(record)[1]
+    return json.loads(bytes(record[PREFIX_BYTES:offset])), offset
 
 
 def padded(size: Any) -> Any:

@@ -89,6 +89,11 @@ class Chain:
     identify: list[Stage]  # From positions to ids, if a batch has those of other hosts too.
     wrap: Callable[[Stage], Stage] = lambda stage: stage
 
+    def of_padding(self) -> "Chain":
+        """The same stages, on a stream that has only padding rows."""
+        empty = dataclasses.replace(self.positions.stream, length=0, is_padded=True)
+        return dataclasses.replace(self, positions=Positions(empty, self.positions.rows))
+
     def over(self, steps: range, bundled: int = 1) -> grain.MapDataset[list[Batch]]:
         """The batches that start at these positions, in lists of `bundled`.
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 from grain.sharding import ShardOptions
-from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Int64
 
 from yt8m_grain.errors import DataError
@@ -15,6 +15,7 @@ from yt8m_grain.loading.pipeline import pipeline_of
 from yt8m_grain.loading.state import shown
 from yt8m_grain.runtime import machine
 
+SAME_CONFIG = "Give every host the same data and config."
 # Where torchrun, Open MPI and Slurm say how many ranks share this machine.
 _LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
 
@@ -22,7 +23,7 @@ _LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_
 def check_hosts(batches: Any) -> None:
     """Raises a `DataError` on every host, unless all of them load the same data and config.
 
-    A host with a stale copy of the data would otherwise put wrong rows into every global batch.
+    `load` does this by itself if its sharding spans hosts, so this is for loaders that have none.
     Every host must call this at the same point. Paths, caches and thread counts may differ.
 
     Args:
@@ -31,11 +32,11 @@ def check_hosts(batches: Any) -> None:
     Example:
         >>> yt.check_hosts(yt.load(yt.DataConfig("data/train", 8), yt.data_parallel()))
     """
-    check_same(pipeline_of(batches).description(), "Give every host the same data and config.")
+    check_same(pipeline_of(batches).description(), SAME_CONFIG)
 
 
-def check_same(ours: dict[str, Any], remedy: str) -> None:
-    first, *others = gather(ours)
+def check_same(ours: dict[str, Any], remedy: str, devices: np.ndarray | None = None) -> None:
+    first, *others = gather(ours, devices)
     for host, other in enumerate(others, 1):
         names = [n for n in sorted(first.keys() | other.keys()) if first.get(n) != other.get(n)]
         if names:
@@ -50,15 +51,30 @@ def _difference(name: str, first: dict[str, Any], second: dict[str, Any]) -> str
     return f"{subject} is not the same" if one == other else f"{subject} is {one} and {other}"
 
 
-def gather(value: Any) -> list[Any]:
-    """Every host's value, which JSON can hold. Every host must call this."""
+def gather(value: Any, devices: np.ndarray | None = None) -> list[Any]:
+    """The value, which JSON can hold, of each host that has one of the devices, or of every host.
+
+    Each of those hosts must call this.
+    """
     if jax.process_count() == 1:
         return [value]
+    devices = np.array(jax.devices()) if devices is None else devices
     text = json.dumps(value).encode()
-    longest = int(multihost_utils.process_allgather(np.int32(len(text))).max())
+    longest = int(_of_each_host(np.array([len(text)], np.int32), devices).max())
     # A power of two, so that few sizes are compiled.
     padded = np.frombuffer(text.ljust(1 << longest.bit_length()), np.uint8)
-    return [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
+    return [json.loads(row.tobytes()) for row in _of_each_host(padded, devices)]
+
+
+def _of_each_host(ours: np.ndarray, devices: np.ndarray) -> np.ndarray:
+    """A row for each host, in the order of the hosts."""
+    mesh = Mesh(devices, ("hosts",))
+    by_device = NamedSharding(mesh, PartitionSpec("hosts"))
+    with jax.set_mesh(mesh), jax.transfer_guard("allow"):
+        rows = jax.make_array_from_callback((mesh.size, len(ours)), by_device, lambda _: ours[None])
+        whole = jax.jit(jax.numpy.asarray, out_shardings=NamedSharding(mesh, PartitionSpec()))(rows)
+        firsts = np.unique([device.process_index for device in devices], return_index=True)[1]
+        return np.asarray(whole.addressable_data(0))[firsts]
 
 
 def rows_of(rank: ShardOptions, batch_size: int) -> Int64[np.ndarray, " rows"]:

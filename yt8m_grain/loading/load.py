@@ -7,17 +7,17 @@ from grain.sharding import ShardOptions
 from jax.sharding import NamedSharding
 
 from yt8m_grain.config.data_config import DataConfig
-from yt8m_grain.errors import DataError, warn
-from yt8m_grain.loading import hosts
+from yt8m_grain.errors import DataError
+from yt8m_grain.loading import hosts, stages
 from yt8m_grain.loading.chain import Chain, steps_per_block
 from yt8m_grain.loading.pipeline import Pipeline
 from yt8m_grain.loading.placement import Placement
 from yt8m_grain.loading.read_plan import plan_reads
-from yt8m_grain.loading.stages import Stages
-from yt8m_grain.loading.stream import Positions, Stream
+from yt8m_grain.loading.settle import Settled, settle
+from yt8m_grain.loading.stream import Positions
 from yt8m_grain.runtime import machine, mappings
-from yt8m_grain.selection import choice
 from yt8m_grain.transforms import AddIds, Phase
+from yt8m_grain.transforms.plan import ID_KEYS
 from yt8m_grain.transforms.user import GrainTransform, UserTransform
 
 
@@ -31,7 +31,8 @@ def load(
     Args:
         config: What to load.
         sharding: How each batch is split over the devices. Each host reads only the rows that its
-            own devices hold. With None, each batch is the whole global batch, in NumPy. With
+            own devices hold. If it spans hosts, each must call `load`, which checks that they
+            agree. With None, each batch is the whole global batch, in NumPy. With
             `grain.sharding.ShardOptions(rank, count)`, it is that rank's consecutive part, in
             NumPy, and no JAX backend is started.
         transforms: Grain `Map`s and `RandomMap`s. Each gets the host's rows in NumPy, with their
@@ -41,8 +42,8 @@ def load(
         A `grain.IterDataset` with `rows_per_epoch`, `steps_per_epoch`, `classes` and
         `element_spec`. Its iterators have `get_state`, `set_state`, `start_prefetch` and `close`.
         A batch is a dict with `video_matrix` `[B, T, D]`, `labels` `[B, classes]` and `num_frames`
-        `[B, 1]`, where `B` is `global_batch_size`. Padding rows fill the last batch: see
-        `real_rows`.
+        `[B, 1]`, where `B` is `global_batch_size`. Except in training, padding rows fill the last
+        batch: see `real_rows`.
 
     Example:
         >>> config = yt.DataConfig("data/train", 8, is_training=True, num_sample_frames=30)
@@ -58,15 +59,10 @@ def load(
             "grain.sharding.ShardOptions(rank, count)."
         )
     added = [UserTransform(transform, place) for place, transform in enumerate(transforms)]
-    stages = Stages(config, choice.open_dataset(config))
-    if stages.repeats > 1 and not (stages.draws_frames or added):
-        warn(
-            f"repeats is {stages.repeats}, but nothing is drawn at random, so the copies of a row "
-            "are identical. Set num_sample_frames, add a random transform, or leave repeats out."
-        )
-    _start_compiling(stages)
+    settled = settle(config)
+    _start_compiling(settled)
 
-    values = [*stages.values(), *(t for t in added if t.phase is not Phase.PLAN)]
+    values = [*stages.values(settled), *(t for t in added if t.phase is not Phase.PLAN)]
     placement, on_device = None, False
     rows = None
     ways = 1
@@ -77,32 +73,30 @@ def load(
         cores = hosts.cores_of(sharding)
     elif sharding is not None:
         on_device = _computes_on_device(config, sharding, added)
+        id_keys = [key for key in ID_KEYS if key not in (config.side_features or ())]
         jitted = values if on_device else []
-        placement = Placement(sharding, config.global_batch_size, jitted, stages.id_keys)
+        placement = Placement(sharding, config.global_batch_size, jitted, id_keys)
         rows, ways = placement.rows, placement.ways
-        if stages.matrix_shape and not added:
-            placement.check_matrix(stages.matrix_shape)
-    stream = Stream.of(config, stages.rows.num_rows, stages.groups, stages.repeats)
-    positions = Positions(stream, rows)
-    readers = plan_reads(stages, positions, ways)
-    planning = [
-        *stages.identify(),  # Positions become videos, segments or windows.
-        *stages.plan(),  # Frame numbers and sparse labels come from the index.
-    ]
+    positions = Positions(settled.stream, rows)
+    readers = plan_reads(settled, positions, ways)
+    planning = [*stages.identify(settled), *stages.plan(settled)]
     chain = Chain(
         positions,
         planning,
-        steps_per_block(positions.count, stages.length, planning),
+        steps_per_block(positions.count, settled.length, planning),
         stages=[
-            *stages.joins(),
+            *stages.joins(settled),
             *(t for t in added if t.phase is Phase.PLAN),
-            *stages.read(readers),
+            *stages.read(settled, readers),
             *([] if on_device else values),
         ],
         placement=placement,
-        identify=[*stages.identify(), AddIds(stages.dataset)] if placement else [],
+        identify=[*stages.identify(settled), AddIds(settled.dataset)] if placement else [],
     )
-    return Pipeline(stages, chain, readers, has_user_transforms=bool(added), cores=cores)
+    pipeline = Pipeline(settled, chain, readers, has_user_transforms=bool(added), cores=cores)
+    if isinstance(sharding, NamedSharding) and not sharding.is_fully_addressable:
+        hosts.check_same(pipeline.description(), hosts.SAME_CONFIG, sharding.mesh.devices.ravel())
+    return pipeline
 
 
 def _computes_on_device(
@@ -114,7 +108,7 @@ def _computes_on_device(
     return config.dequantize_on == "device" or sharding.mesh.devices.flat[0].platform != "cpu"
 
 
-def _start_compiling(stages: Stages) -> None:
+def _start_compiling(settled: Settled) -> None:
     """Imports the kernels. In a thread, a child forked during the import would hang on it."""
     from yt8m_grain.reading.kernel import file_io, gather, ranges
     from yt8m_grain.runtime.jit import compiling
@@ -123,7 +117,7 @@ def _start_compiling(stages: Stages) -> None:
     importlib.import_module("yt8m_grain.reading.attempt")
     if mappings.are_allowed():
         importlib.import_module("yt8m_grain.runtime.jit.bus_errors")
-    if stages.stored_names:
+    if settled.stored_names:
         always = [gather.gather_rows, dense_labels]
         for_files = [ranges.used_ranges, file_io.read_ranges, file_io.read_ahead]
         compiling.compile_beside(always + for_files, meanwhile=[map_frames])

@@ -14,17 +14,20 @@ import numpy as np
 
 from yt8m_grain.dataset.dataset import Readers
 from yt8m_grain.dataset.side_features import is_text
-from yt8m_grain.errors import DataError, warn
-from yt8m_grain.loading import state
+from yt8m_grain.errors import DataError
+from yt8m_grain.loading import state as states
 from yt8m_grain.loading.chain import Chain
 from yt8m_grain.loading.placement import NO_PROCESSES
 from yt8m_grain.loading.prefetch import BatchMaker, ReadAhead
-from yt8m_grain.loading.stages import Stage, Stages
+from yt8m_grain.loading.settle import Settled
+from yt8m_grain.loading.stages import Stage
 from yt8m_grain.reading.cache import filling
 from yt8m_grain.transforms.joins import Join
 from yt8m_grain.transforms.plan import Batch
 
 _CLOSING_SECONDS = 1.0
+# Keras and others look at a few batches before their real loop.
+_MOST_PEEKED = 8
 
 
 class Pipeline(grain.IterDataset[Batch]):
@@ -37,25 +40,29 @@ class Pipeline(grain.IterDataset[Batch]):
     """
 
     def __init__(
-        self, stages: Stages, chain: Chain, readers: Readers, has_user_transforms: bool, cores: int
+        self,
+        settled: Settled,
+        chain: Chain,
+        readers: Readers,
+        has_user_transforms: bool,
+        cores: int,
     ) -> None:
         super().__init__()
-        self._config, self._chain = stages.config, chain
-        self._expected_bytes = stages.batch_bytes(chain.positions.count)
-        self.stream = chain.positions.stream
-        self.states = state.States(stages)
+        self.settled, self.readers = settled, readers
+        self._config, self._chain = settled.config, chain
+        self._expected_bytes = settled.batch_bytes(chain.positions.count)
+        self.stream = settled.stream
+        self.fingerprint = states.fingerprint_of(settled)
+        self.rows_per_epoch = self.stream.rows_per_epoch
         self.steps_per_epoch = self.stream.steps_per_epoch
-        self.has_been_read = self._has_warned = False
+        self.classes = settled.classes.columns
+        self._batches_read = 0
+        self._has_ended = False
         self._cores = self._config.num_workers or cores
-        self.rows_per_epoch, self.features = self.stream.rows_per_epoch, stages.features
-        self.classes = (
-            np.array(stages.classes) if stages.classes else np.arange(self._config.num_classes)
-        )
         self._has_user_transforms = has_user_transforms
-        self.stages, self.dataset, self.readers = stages, stages.dataset, readers
         # A user's transform sees one batch at a time, and joins and strings can have any size.
-        has_strings = any(feature.is_string for feature in self.features)
-        has_strings |= any(is_text(side.field) for side in stages.sides)
+        has_strings = any(feature.is_string for feature in settled.features)
+        has_strings |= any(is_text(side.field) for side in settled.sides)
         self._is_predictable = not (has_user_transforms or has_strings or self._config.joins)
         self._spec: dict[str, jax.ShapeDtypeStruct] | None = None
 
@@ -68,15 +75,24 @@ class Pipeline(grain.IterDataset[Batch]):
         rows = self._chain.positions.rows
         return slice(None) if rows is None or self._chain.placement else rows
 
-    def warn_of_repeat(self) -> None:
-        """Warns once that a second loop over a shuffled stream has the same order."""
-        if self._config.is_shuffled and not self._has_warned:
-            self._has_warned = True
-            warn(
-                "This loop over the batches repeats the order of the one before it, since every "
-                "iter() starts at row 0. For a new order in each epoch, set num_epochs and loop "
-                "once, or set is_training=True, keep one iterator, and take steps_per_epoch "
-                "batches from it for each epoch."
+    def note_batch(self) -> None:
+        self._batches_read += 1
+
+    def note_end(self) -> None:
+        self._has_ended = True
+
+    def check_new_loop(self) -> None:
+        """Refuses to start a training stream again, unless the earlier loops were only peeks."""
+        config = self._config
+        would_move_on = config.is_training and (config.is_shuffled or not config.num_epochs)
+        if would_move_on and (self._batches_read > _MOST_PEEKED or self._has_ended):
+            raise DataError(
+                "This loop would repeat the batches of the one before it, since every iter() "
+                "starts at row 0. Keep one iterator for all epochs, with num_epochs unset:\n"
+                "    batches = iter(loader)\n"
+                "    for epoch in range(epochs):\n"
+                "        for batch in itertools.islice(batches, loader.steps_per_epoch): ...\n"
+                "To start again on purpose, call load again."
             )
 
     def must_wait(self) -> bool:
@@ -94,8 +110,9 @@ class Pipeline(grain.IterDataset[Batch]):
         joins = [stage for stage in self._chain.stages if isinstance(stage, Join)]
         return {
             **{name: getattr(config, name) for name in fields},
-            **self.states.fingerprint,
-            "feature_names": config.feature_names,
+            **self.fingerprint,
+            "feature_names": self.settled.names,
+            "num_classes": self.settled.classes.count,
             "classes": self.classes.tolist() if config.classes else None,
             "label_field": config.label_field,
             **{f"the join {join.key!r}": join.content_hash() for join in joins},
@@ -127,8 +144,8 @@ class Pipeline(grain.IterDataset[Batch]):
         """Notes the shapes of a batch. Without one, it makes one for that."""
         if batch is None:
             # A batch of padding reads no record, but a user's transform may not expect it.
-            first = 0 if self._has_user_transforms else self.stream.length
-            batch = BatchMaker(self._chain.over(range(first, first + 1)), 1, ReadAhead())[0][0]
+            chain = self._chain if self._has_user_transforms else self._chain.of_padding()
+            batch = BatchMaker(chain.over(range(1)), 1, ReadAhead())[0][0]
         self._spec = spec = jax.tree.map(_spec, batch)
         return spec
 
@@ -160,7 +177,7 @@ class Pipeline(grain.IterDataset[Batch]):
         raise DataError(NO_PROCESSES)
 
     def __str__(self) -> str:
-        return f"yt8m_grain.load({self._config.input_path!r})"
+        return f"yt8m_grain.load({self.settled.dataset.path!r})"
 
 
 class BatchIterator(grain.DatasetIterator[Batch]):
@@ -188,13 +205,14 @@ class BatchIterator(grain.DatasetIterator[Batch]):
             stream = self._pipeline.stream
             if not stream.steps(self._position):
                 self._stop(_CLOSING_SECONDS)
+                self._pipeline.note_end()
                 raise StopIteration
-            if self._is_new and self._pipeline.has_been_read:
-                self._pipeline.warn_of_repeat()
+            if self._is_new:
+                self._pipeline.check_new_loop()
             self._is_new = False
             batch = self._next_batch()
-            self._position = min(self._position + stream.batch_size, stream.length)
-            self._pipeline.has_been_read = True
+            self._position = stream.after(self._position)
+            self._pipeline.note_batch()
             if self._measures:
                 self._pipeline.measure(batch)
             # The many threads that hide a bucket's latency would slow down reading from the cache.
@@ -229,7 +247,7 @@ class BatchIterator(grain.DatasetIterator[Batch]):
 
     def get_state(self) -> dict[str, Any]:
         """A small dict that JSON can hold, the same on every host."""
-        return self._pipeline.states.make(self._position)
+        return states.make(self._position, self._pipeline.fingerprint)
 
     def set_state(self, state: Mapping[str, Any], allow_changes: bool = False) -> None:
         """Continues from the row at which `state` was taken, under any hosts and batch size.
@@ -241,7 +259,10 @@ class BatchIterator(grain.DatasetIterator[Batch]):
         """
         self._check_process()
         with self._lock:
-            self._position = self._pipeline.states.position_of(state, allow_changes)
+            pipeline = self._pipeline
+            self._position = states.position_of(
+                state, pipeline.settled, pipeline.fingerprint, allow_changes
+            )
             self._is_new = False
             self._restart()
 

@@ -12,6 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceShardin
 from yt8m_grain.errors import DataError, warn
 from yt8m_grain.loading import stages
 from yt8m_grain.transforms.plan import Batch, Transform
+from yt8m_grain.transforms.values import changed_by_float32
 
 NO_PROCESSES = (
     "Grain's worker processes cannot slice or share the batches of `load`, which already uses "
@@ -104,10 +105,10 @@ class Placement(Transform):
                 self.staged_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(shares))
                 placed = jax.tree.map(self._assemble, *map(self._compute, shares))
         if "video_matrix" in placed:
-            self.check_matrix(np.shape(placed["video_matrix"]))
+            self._check_matrix(np.shape(placed["video_matrix"]))
         return placed | {key: value for key, value in batch.items() if key not in arrays}
 
-    def check_matrix(self, shape: tuple[int, ...]) -> None:
+    def _check_matrix(self, shape: tuple[int, ...]) -> None:
         """Warns once if `video_matrix` is not split as asked, since an axis does not divide."""
         if self._has_checked_matrix:
             return
@@ -173,19 +174,18 @@ def _check_narrowing(key: str, array: np.ndarray) -> None:
     if array.dtype.kind not in "iuf" or jax.config.jax_enable_x64:  # type: ignore[attr-defined]
         return
     narrow = jax.dtypes.canonicalize_dtype(array.dtype)
-    extremes = (array.min(), array.max())
-    remedy = 'Subtract an offset or rescale it, or call jax.config.update("jax_enable_x64", True).'
-    if array.dtype.kind != "f":
-        beyond = [x for x in extremes if not np.iinfo(narrow).min <= x <= np.iinfo(narrow).max]
-        if beyond:
-            raise DataError(
-                f"batch{key} has the {array.dtype} value {beyond[0]}, which does not fit in the "
-                f"{narrow} that JAX would make of it. {remedy}"
-            )
-    elif not max(map(abs, extremes)) <= 2**24:
-        with np.errstate(over="ignore", invalid="ignore"):
-            if (abs(array.astype(narrow) - array) >= 0.5).any():
-                warn(f"batch{key} has large float64 values, which JAX rounds to float32. {remedy}")
+    if array.dtype.kind == "f":
+        changed = changed_by_float32(array)
+    else:
+        limits = np.iinfo(narrow)
+        extremes = array.min(), array.max()
+        changed = next((x for x in extremes if not limits.min <= x <= limits.max), None)
+    if changed is not None:
+        raise DataError(
+            f"batch{key} has the {array.dtype} value {changed}, which does not fit in the {narrow} "
+            "that JAX would make of it. Subtract an offset or rescale it, or call "
+            'jax.config.update("jax_enable_x64", True).'
+        )
 
 
 def _rows_of(arrays: Batch, rows: slice) -> Batch:

@@ -2,15 +2,17 @@
 
 import os
 import shutil
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from yt8m_grain.dataset.dataset import Dataset, Readers
-from yt8m_grain.errors import tell, warn_unless
+from yt8m_grain.errors import tell, warn
 from yt8m_grain.format.index import Table
-from yt8m_grain.loading.stages import Stages
+from yt8m_grain.format.shard_writer import SEGMENT_FRAMES
+from yt8m_grain.loading.settle import Settled
 from yt8m_grain.loading.stream import Positions
 from yt8m_grain.reading.cache import storage
 from yt8m_grain.reading.cache.filling import Cache
@@ -54,49 +56,62 @@ class _Usage(NamedTuple):
         return bool(self.dataset.index.column(self.table, "size").mean() < _SMALL_RECORD_BYTES)
 
 
-def plan_reads(stages: Stages, positions: Positions, ways: int) -> Readers:
+def plan_reads(settled: Settled, positions: Positions, ways: int) -> Readers:
     """Makes readers that know this host's part, and says what the cache will hold.
 
     Args:
-        stages: The stages that will read.
+        settled: What is loaded.
         positions: This host's share of the stream.
         ways: The count of devices that split the batch.
     """
-    tables = {(stages.dataset.home(name), table): name for name, table in stages.tables()}
+    tables = {(settled.dataset.home(name), table): name for name, table in _tables(settled)}
     stored = [shard for home, table in tables for shard in home.shards(table)]
     all_fits = machine.fits_in_memory(sum(shard.file.size for shard in stored))
     plans = dict.fromkeys(tables, ReadPlan(all_fits))
     if not all_fits or any(shard.cache_folder for shard in stored):
-        usages = [_usage(stages, name, table, positions) for (_, table), name in tables.items()]
-        in_memory = ReadPlan(True) if all_fits else _plan_memory(usages, stages)
-        plans = dict(zip(tables, _plan_cache(usages, in_memory, stages, positions, ways)))
+        usages = [_usage(settled, name, table, positions) for (_, table), name in tables.items()]
+        in_memory = ReadPlan(True) if all_fits else _plan_memory(usages, settled)
+        plans = dict(zip(tables, _plan_cache(usages, in_memory, settled, positions, ways)))
     return {
         (home, table): RecordReader(home.index, table, home.shards(table), plan)
         for (home, table), plan in plans.items()
     }
 
 
-def _usage(stages: Stages, name: str, table: Table, positions: Positions) -> _Usage:
-    home, rows = stages.dataset.home(name), stages.rows
+def _tables(settled: Settled) -> Iterator[tuple[str, Table]]:
+    """For each dataset that is read, one of its fields and the table that has the rows."""
+    config, dataset = settled.config, settled.dataset
+    is_short = config.segment_size <= SEGMENT_FRAMES and not config.context_frames
+    is_rated = config.segment_labels and not config.window_stride
+    sides = {side.name for side in settled.sides}
+    for home, name in {dataset.home(name): name for name in settled.stored_names}.items():
+        names = [name for name in settled.stored_names if dataset.home(name) is home]
+        is_stored = home is dataset and all(home.index.has_field("segment", n) for n in names)
+        is_stored = is_stored and sides.isdisjoint(names)
+        yield name, "segment" if is_short and is_rated and is_stored else "video"
+
+
+def _usage(settled: Settled, name: str, table: Table, positions: Positions) -> _Usage:
+    home, rows = settled.dataset.home(name), settled.rows
     if table == "segment" and isinstance(rows, ExplodeSegments):
         records = rows.rated_rows()[1]
         bounds = np.arange(rows.num_rows + 1)
     else:
         bounds = np.arange(rows.num_rows + 1) if rows.bounds is None else rows.bounds
-        records = stages.dataset.in_home(name, rows.videos_at(np.arange(len(bounds) - 1)))
+        records = settled.dataset.in_home(name, rows.videos_at(np.arange(len(bounds) - 1)))
     # The rows of an epoch that come from the records before each one.
-    before = stages.weights.slots_before(bounds) if stages.weights else bounds
+    before = settled.weights.slots_before(bounds) if settled.weights else bounds
 
     def per_record(counts: np.ndarray) -> np.ndarray:
         found = np.bincount(records, counts, len(home.index.digests(table)))
         return np.minimum(found, 1).astype(np.float32)
 
     def here(counts: np.ndarray) -> np.ndarray:
-        return _rows_here(counts, positions, stages.config.is_shuffled)
+        return _rows_here(counts, positions, settled.config.is_shuffled)
 
     by_all = per_record(np.diff(before))
     by_this = reach = per_record(np.diff(here(before)))
-    if stages.weights:  # Each epoch shifts the slots by less than one.
+    if settled.weights:  # Each epoch shifts the slots by less than one.
         reach = per_record(here(before[1:] + 1) - here(before[:-1] - 1))
     return _Usage(home, table, by_all, by_this, (reach > 0) & (by_all > 0))
 
@@ -122,12 +137,12 @@ def _rows_here(counts: np.ndarray, positions: Positions, shuffle: bool) -> np.nd
     return np.interp(counts, edges, held[::per_group] / per_group * length) + spare_rows * share
 
 
-def stored_and_used_bytes(stages: Stages) -> tuple[int, int]:
+def stored_and_used_bytes(settled: Settled) -> tuple[int, int]:
     """The size of the videos' records, and about that of a copy with only the loaded features."""
-    dataset = stages.dataset
+    dataset = settled.dataset
     size = kept = sum(shard.file.size for shard in dataset.shards("video"))
     for name, field in dataset.schema.fields.items():
-        if field.is_feature and field.dtype and name not in stages.stored_names:
+        if field.is_feature and field.dtype and name not in settled.stored_names:
             frames = (
                 int(dataset.count_frames(name).sum()) if field.source == "feature" else len(dataset)
             )
@@ -135,19 +150,19 @@ def stored_and_used_bytes(stages: Stages) -> tuple[int, int]:
     return size, kept
 
 
-def _plan_memory(usages: list[_Usage], stages: Stages) -> ReadPlan:
+def _plan_memory(usages: list[_Usage], settled: Settled) -> ReadPlan:
     size = sum(usage.bytes_here for usage in usages)
     fits = machine.fits_in_memory(size)
-    stored, used = stored_and_used_bytes(stages)
+    stored, used = stored_and_used_bytes(settled)
     # Small records share pages, windows come back to theirs, and a narrow feature may fit.
-    gains_by_cache = stages.config.is_cut or 2 * used < stored or any(u.is_small for u in usages)
+    gains_by_cache = settled.config.is_cut or 2 * used < stored or any(u.is_small for u in usages)
     if fits or gains_by_cache:
         return ReadPlan(fits)
     return ReadPlan(False, direct_bytes=size)
 
 
 def _plan_cache(
-    usages: list[_Usage], in_memory: ReadPlan, stages: Stages, positions: Positions, ways: int
+    usages: list[_Usage], in_memory: ReadPlan, settled: Settled, positions: Positions, ways: int
 ) -> list[ReadPlan]:
     """Chooses and pins the pieces of each table, and warns if they do not fit."""
     cached = [u for u in usages if any(shard.cache_folder for shard in u.dataset.shards(u.table))]
@@ -163,11 +178,11 @@ def _plan_cache(
     room = (cache.limit - sum(others.values()) - least) // len(cached)
     ours: dict[int, int] = {}
     for usage, whole, packed in zip(cached, wholes, packeds):
-        pieces = _with_neighbours(usage, whole, packed, room, stages.config.is_shuffled)
+        pieces = _with_neighbours(usage, whole, packed, room, settled.config.is_shuffled)
         names = _sizes_by_name(usage.dataset, pieces)
         cache.pin(pieces, names)
         ours |= {storage.key_of(name): size for name, size in names.items()}
-        is_filled = _is_worth_filling(usage, stages, positions)
+        is_filled = _is_worth_filling(usage, settled, positions)
         plans[usage.dataset, usage.table] = in_memory._replace(
             pieces=pieces, cache=cache if is_filled else None
         )
@@ -175,15 +190,14 @@ def _plan_cache(
         _announce(cache, min(cache.limit, sum(ours.values())))
     in_use = sum(size for key, size in others.items() if key not in ours)
     if sum(ours.values()) + in_use > cache.limit:
-        advice = _advice(stages, cache, sum(ours.values()), in_use, positions, ways)
-        warn_unless(stages.config.accept, "small_cache", advice)
+        warn(_advice(settled, cache, sum(ours.values()), in_use, positions, ways))
     return list(plans.values())
 
 
-def _is_worth_filling(usage: _Usage, stages: Stages, positions: Positions) -> bool:
+def _is_worth_filling(usage: _Usage, settled: Settled, positions: Positions) -> bool:
     """Caching pays, but for one pass that reads no large record twice and most of them never."""
     stream = positions.stream
-    may_return = stream.length > stream.rows_per_epoch or stages.weights or stages.config.is_cut
+    may_return = stream.length > stream.rows_per_epoch or settled.weights or settled.config.is_cut
     is_thin = usage.by_this.sum(dtype=np.float64) < usage.may_be_read.sum() / 2
     return bool(may_return or usage.is_small or not is_thin)
 
@@ -221,14 +235,14 @@ def _sizes_by_name(dataset: Dataset, pieces: Pieces) -> dict[str, int]:
 
 
 def _advice(
-    stages: Stages, cache: Cache, needed: int, in_use: int, positions: Positions, ways: int
+    settled: Settled, cache: Cache, needed: int, in_use: int, positions: Positions, ways: int
 ) -> str:
-    path = stages.dataset.path
+    path = settled.dataset.path
     holds = readable(cache.limit)
     if in_use:
         holds += f", of which other loaders use {readable(in_use)}"
     share = positions.count / positions.stream.batch_size
-    if not (stages.config.is_shuffled and share < 1 and not stages.groups):
+    if not (settled.config.is_shuffled and share < 1 and not settled.stream.groups):
         return (
             f"This host's {readable(needed)} of {path} does not fit in its cache of {holds}, so "
             f"the rest is requested again in every epoch. {_suggest_room(cache, needed + in_use)}"

@@ -22,19 +22,37 @@ class Stream:
     drop_remainder: bool
     groups: int | None
     repeats: int
+    is_padded: bool  # If not, the first rows of the next epoch fill the last batch.
 
     @classmethod
-    def of(cls, config: DataConfig, num_rows: int, groups: int | None, repeats: int) -> "Stream":
+    def of(cls, config: DataConfig, num_rows: int) -> "Stream":
+        batch_size = config.global_batch_size
+        groups = config.shuffle_groups if config.is_shuffled else None
+        repeats = config.repeats if config.is_shuffled else 1
         rows_per_epoch = num_rows * repeats
         endless = config.is_training and config.num_epochs is None
         length = ENDLESS if endless else rows_per_epoch * (config.num_epochs or 1)
-        if config.drop_remainder and length < config.global_batch_size:
+        if groups and (batch_size % groups or groups > num_rows):
             raise DataError(
-                f"There are {length} rows, so drop_remainder leaves no batch of "
-                f"{config.global_batch_size}. Unset it, or lower global_batch_size."
+                f"shuffle_groups is {groups}. Give a number that divides global_batch_size, "
+                f"{batch_size}, and is at most the {num_rows} rows."
             )
-        batch_size = config.global_batch_size
-        return cls(rows_per_epoch, length, batch_size, config.drop_remainder, groups, repeats)
+        multiple = repeats * (groups or 1)
+        if batch_size % multiple:
+            times = f", times shuffle_groups, {groups}," if groups else ","
+            raise DataError(
+                f"repeats, {repeats}{times} must divide global_batch_size, {batch_size}. "
+                f"Use a multiple of {multiple}, such as {-(-batch_size // multiple) * multiple}."
+            )
+        if config.drop_remainder and length < batch_size:
+            raise DataError(
+                f"There are {length} rows, so drop_remainder leaves no batch of {batch_size}. "
+                "Unset it, or lower global_batch_size."
+            )
+        is_padded = not config.is_training
+        return cls(
+            rows_per_epoch, length, batch_size, config.drop_remainder, groups, repeats, is_padded
+        )
 
     @property
     def steps_per_epoch(self) -> int:
@@ -52,8 +70,14 @@ class Stream:
         if self.groups:  # So that each device gets the same groups at every step.
             groups = positions // self.repeats % self.groups
             positions = positions[groups.argsort(kind="stable")]
-        positions[positions >= self.length] = -1
+        if self.is_padded:
+            positions[positions >= self.length] = -1
         return positions
+
+    def after(self, position: int, steps: int = 1) -> int:
+        """The count of rows that have been handed over, this many steps after `position`."""
+        position += steps * self.batch_size
+        return min(position, self.length) if self.is_padded else position
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import xxhash
 
 from yt8m_grain.config.data_config import DataConfig
 from yt8m_grain.dataset.dataset import Dataset, Extra, folders
-from yt8m_grain.errors import DataError, warn
+from yt8m_grain.errors import DataError
 from yt8m_grain.selection import id_lists
 from yt8m_grain.stores import files
 from yt8m_grain.tables import npy, weight_tables
@@ -19,7 +18,7 @@ from yt8m_grain.transforms import WholeVideos
 from yt8m_grain.transforms.joins import Join, JoinByStart, match
 
 
-def join(key: str, given: Any, rows: WholeVideos, classes: Sequence[int] | None) -> Join:
+def join(key: str, given: Any, rows: WholeVideos, classes: list[int]) -> Join:
     """The stage for one entry of `joins`: a pair, or a folder that `ScoreWriter` wrote."""
     if isinstance(given, str):
         folder = files.normalize(given)
@@ -46,14 +45,14 @@ def _starts_beside(ids: str | np.ndarray) -> np.ndarray | None:
     return npy.read(path) if files.size(path) else None
 
 
-def _check_classes(key: str, folder: str, classes: Sequence[int] | None) -> None:
-    """Warns if the scores have as many columns as the labels, but of other classes."""
-    if classes and files.size(f"{folder}/classes.npy"):
+def _check_classes(key: str, folder: str, classes: list[int]) -> None:
+    """Refuses scores that have as many columns as the labels, but of other classes."""
+    if files.size(f"{folder}/classes.npy"):
         theirs = npy.read(f"{folder}/classes.npy").tolist()
-        if len(theirs) == len(classes) and theirs != list(classes):
-            warn(
+        if len(theirs) == len(classes) and theirs != classes:
+            raise DataError(
                 f"The columns of the join {key!r} are the classes {theirs[:5]} and so on, but "
-                f"those of the labels are {list(classes[:5])}. Predict with the same `classes`."
+                f"those of the labels are {classes[:5]}. Predict and load with the same `classes`."
             )
 
 
@@ -127,7 +126,7 @@ def with_extra_inputs(config: DataConfig, dataset: Dataset, videos: np.ndarray |
         places = match(dataset, hashes, videos, f"The extra input {extra.path}")
         dataset = dataset.with_extras(dict.fromkeys(fields.keys() - shared, Extra(extra, places)))
         if config.feature_names is None and not sides & fields.keys():
-            warn(
+            raise DataError(
                 f"No feature of {extra.path} is loaded, because feature_names is not set. Name "
                 f"those that you want there, such as {list(extra.schema.default_features())}."
             )

@@ -72,7 +72,7 @@ def of_obstore(error: Exception) -> Exception:
 def of_urllib(error: Exception) -> Exception:
     """As `of_obstore`, for an error of the standard library's client."""
     if isinstance(error, http.client.InvalidURL | UnicodeError):
-        return ExplainedError(f"the address does not work ({error}). Check it.")
+        return ExplainedError(f"the address does not work ({type(error).__name__}). Check it.")
     is_ours = isinstance(error, ExplainedError)
     if is_ours or not isinstance(error, OSError | EOFError | http.client.HTTPException):
         return error

@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 
 import xxhash
 
-from yt8m_grain.errors import DataError, ExplainedError
+from yt8m_grain.errors import DataError, ExplainedError, without_secrets
 from yt8m_grain.runtime import threads
 from yt8m_grain.stores import loop, schemes
 from yt8m_grain.stores.loop import RemoteFile
@@ -41,12 +41,16 @@ def normalize(path: PathLike) -> str:
     schemes.check_known(path)
     if not is_remote(path):
         return os.path.abspath(os.path.expanduser(path))
-    return path.rstrip("/") if path == without_query(path) else path
+    return path if has_query(path) else path.rstrip("/")
 
 
-def without_query(path: str) -> str:
-    """The part of a path that names the file. A signed URL's query is a secret, and changes."""
-    return path.partition("?")[0] if is_web(path) else path
+def has_query(path: str) -> bool:
+    return is_web(path) and "?" in path
+
+
+def public(path: str) -> str:
+    """The part of a path that names the file. A URL's query and user part may be secrets."""
+    return without_secrets(path.partition("?")[0]) if is_web(path) else path
 
 
 def check_writable(path: str) -> None:

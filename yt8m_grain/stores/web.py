@@ -21,7 +21,7 @@ from typing import Any
 
 import obstore.store
 
-from yt8m_grain.errors import ExplainedError
+from yt8m_grain.errors import ExplainedError, without_secrets
 from yt8m_grain.stores import failures, loop
 from yt8m_grain.stores.failures import BadReplyError, RefusedError, TransientError
 from yt8m_grain.stores.retry import Attempts
@@ -83,7 +83,13 @@ class WebStore(Store):
         if "?" in url or "%" in name:
             folder, name = url, ""
         client = self._client(folder, attempts.silence)
-        return await client.get_range_async(name, start=start, end=stop)
+        try:
+            return await client.get_range_async(name, start=start, end=stop)
+        except Exception as error:
+            failure = failures.of_obstore(error)
+            if isinstance(failure, RefusedError) and "?" in url:  # It may quote the signature.
+                raise RefusedError(failure.status, "") from None
+            raise
 
     def _make_client(self, address: str, silence: float) -> Any:
         url, headers = _without_password(address)
@@ -174,7 +180,9 @@ class WebStore(Store):
                     url = urllib.parse.urljoin(url, location.encode("latin-1").decode())
                     is_followed = reply.status in _REDIRECTS and self._follows_redirects
                     if not (is_followed and location and url.startswith(("http:", "https:"))):
-                        text = location or reply.read(2000).decode(errors="replace")
+                        # The refusal of a signed URL may quote its signature.
+                        body = b"" if "?" in address else reply.read(2000)
+                        text = without_secrets(url) if location else body.decode(errors="replace")
                         raise RefusedError(reply.status, text)
             raise ExplainedError("the address redirects without end. Check it.")
         except zlib.error as error:

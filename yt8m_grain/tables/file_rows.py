@@ -67,7 +67,7 @@ class FileTable:
             cells = cells + [""] * (len(table.header) - len(cells))
             row = FileRow(
                 f"{table.path}, line {line}",
-                cells[id_column],
+                files.public(cells[id_column]) if id_column in file_names else cells[id_column],
                 labels if self.labels else None,
                 {name: self._path(cells[column]) for column, name in file_names.items()},
                 {self._text_name(column): cells[column] for column in texts},

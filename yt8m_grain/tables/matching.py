@@ -19,6 +19,11 @@ PATH_MARKS = re.compile(rb"[./\\]")
 _BLANKS = (b"n/a", b"#n/a")  # These are no file `a` in a folder `n`.
 # How far each change takes a name from what was written.
 _BACKSLASHES, _ENDING, _FOLDER = 1, 2, 8
+_LEADING_ZEROS = re.compile(rb"(?<!\d)0+(?=\d)")
+_PUNCTUATION = b" -_'\""
+_SAMPLED_IDS = 2**16
+# Among many ids of other videos, this share may resemble one of ours by chance.
+_CHANCE_OF_LIKENESS = 0.1
 
 
 class _Form(NamedTuple):
@@ -110,3 +115,39 @@ def pair(cells: Iterable[bytes], ids: Names, table: str) -> dict[bytes, list[byt
                 f"{second!r}. Write the ids in full."
             )
     return {id: closest.names for id, closest in paired.items()}
+
+
+def check_near_misses(strays: Iterable[bytes], ids: Iterable[bytes], table: str) -> None:
+    """Refuses cells that are nearly ids, as a spreadsheet leaves them, which makes 7 of 007.
+
+    Args:
+        strays: The cells that match no id. A table may well cover more videos than there are.
+        ids: The ids that they may have been meant for.
+        table: Where the cells are.
+    """
+    ids = iter(ids)
+    first = set(itertools.islice(ids, _SAMPLED_IDS))
+    # Among many short ids, such as YouTube-8M's, some differ only in letter case.
+    is_crowded = len(set(map(_likeness, first))) < len(first)
+    likeness = _number if is_crowded else _likeness
+    by_likeness = {likeness(cell): cell for cell in strays}
+    count = len(by_likeness)
+    by_likeness.pop(b"", None)
+    near = [id for id in itertools.chain(first, ids) if likeness(id) in by_likeness]
+    is_certain = any(map(_number, near))
+    if is_certain or len(near) > _CHANCE_OF_LIKENESS * count:
+        raise DataError(
+            f"{len(near)} ids in {table} are of no video, but nearly so: it has "
+            f"{os.fsdecode(by_likeness[likeness(min(near))])!r}, and the data has "
+            f"{os.fsdecode(min(near))!r}. Write them as the data does, or remove them."
+        )
+
+
+def _likeness(id: bytes) -> bytes:
+    """What ids share that differ only in letter case, punctuation or leading zeros."""
+    return _number(id) or _LEADING_ZEROS.sub(b"", id.lower()).translate(None, _PUNCTUATION)
+
+
+def _number(id: bytes) -> bytes:
+    """The id less its leading zeros if it is a number, and otherwise nothing."""
+    return (id.lstrip(b"0") or b"0") if id.isdigit() else b""

@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from yt8m_grain.errors import DataError, nearest, warn
+from yt8m_grain.errors import DataError, nearest
 from yt8m_grain.stores import files
 from yt8m_grain.tables import delimited, vocabulary_files
 
@@ -149,11 +149,11 @@ def _rejoined(vocabulary: Vocabulary, pieces: Sequence[str]) -> list[str]:
         start = stop
     if each_is_a_class and len(names) < len(pieces):
         name = next(name for name in names if name not in pieces)
-        warn(
-            f"{name!r} is read as several classes, though it is also the name of one. To say which "
-            "you mean, separate classes with semicolons and end the list with one."
+        raise DataError(
+            f"{name!r} could be several classes, but is also the name of one. To say which you "
+            "mean, separate classes with semicolons and end the list with one."
         )
-    return list(pieces) if each_is_a_class else names
+    return names
 
 
 def as_vocabulary(given: "files.PathLike | Vocabulary | None") -> Vocabulary | None:

@@ -15,11 +15,11 @@ import xxhash
 
 from yt8m_grain import DataError
 from yt8m_grain.errors import explained, system_error
-from yt8m_grain.loading import hosts
+from yt8m_grain.loading import hosts, state
 from yt8m_grain.stores import files
 from yt8m_grain.train.best import BestSteps
 
-VERSION = 4
+VERSION = 5
 
 
 class RunDir(contextlib.AbstractContextManager["RunDir"]):
@@ -151,6 +151,8 @@ class RunDir(contextlib.AbstractContextManager["RunDir"]):
                 raise DataError(
                     f"{self.path} has format version {version}, not {VERSION}. Upgrade yt8m-grain."
                 )
+            if version < 5:
+                found["frames"] = _frames_of(self.restore_json("data")["fingerprint"])
             return found | {key: found[key] for key in ("model", "width", "num_classes")}
 
     def save(
@@ -195,6 +197,15 @@ class RunDir(contextlib.AbstractContextManager["RunDir"]):
     def _restore(self, item: str, how: Any, step: int | None = None) -> Any:
         items = ocp.args.Composite(**{item: how})
         return self._manager.restore(step or self.step, args=items)[item]
+
+
+def _frames_of(fingerprint: state.Fingerprint) -> dict[str, Any]:
+    """The description's `frames` for a run before version 5, whose iterator's state has them."""
+    names = "max_frames", "align_frames", "frame_stride", "num_sample_frames", "frame_sampling"
+    frames = {name: state.value_of(fingerprint, name) for name in names}
+    if not state.value_of(fingerprint, "sample_random_frames"):
+        frames["frame_sampling"] = "run"
+    return frames | {"limit": frames["max_frames"]}
 
 
 def _layout(tree: Any) -> str:

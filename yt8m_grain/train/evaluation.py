@@ -3,20 +3,22 @@
 import contextlib
 import dataclasses
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 import yt8m_grain as yt
-from yt8m_grain.config import class_lists
+from yt8m_grain.format.index import ranges
 from yt8m_grain.selection.choice import open_dataset
 from yt8m_grain.stores import files
-from yt8m_grain.train import network, preemption, restoring
+from yt8m_grain.train import inheriting, network, preemption, restoring
 from yt8m_grain.train.checkpoints import RunDir
+from yt8m_grain.train.inheriting import Description
 from yt8m_grain.train.log import Events, step_tags
 from yt8m_grain.train.network import Variables, choose_model
-from yt8m_grain.train.task import Task, hardened, on_devices
+from yt8m_grain.train.task import Task, hardened, on_devices, own_names
 from yt8m_grain.transforms.plan import Batch
 from yt8m_grain.transforms.user import GrainTransform
 
@@ -27,37 +29,70 @@ _TAGS = {
     "map": "MAP",
     "gap": "GAP",
 }
-_NEED_FEATURES = (
-    *("feature_sizes", "feature_sources", "feature_dtypes", "feature_from_bytes"),
-    *("joins", "extra_inputs", "min_frames"),
-)
+
+
+def _one_pass(
+    config: yt.DataConfig, trained: Description, transforms: Sequence[GrainTransform]
+) -> yt.DataConfig:
+    """The config of one pass in stored order, with the settings that it leaves to the run."""
+    dataset = open_dataset(config)
+    changes: dict[str, Any] = {"is_training": False, "shuffle": False, "num_epochs": 1}
+    if not own_names(transforms):
+        # Nothing could use joins or side features, and these videos may lack them.
+        sides = config.side_features or {}
+        absent = sides.keys() - dataset.schema.fields.keys()
+        changes["joins"] = None
+        changes["side_features"] = {name: sides[name] for name in sides if name not in absent}
+        if isinstance(config.feature_dtypes, Mapping):
+            types = config.feature_dtypes
+            changes["feature_dtypes"] = {name: types[name] for name in types if name not in absent}
+    config = dataclasses.replace(config, input_path=dataset, drop_remainder=False, **changes)
+    return inheriting.to_evaluate(config, trained)
 
 
 def evaluation_task(
-    config: yt.DataConfig, model: network.Model, transforms: Iterable[GrainTransform]
+    config: yt.DataConfig,
+    trained: Description,
+    model: network.Model,
+    transforms: Sequence[GrainTransform],
 ) -> Task:
     """Refuses rows that cannot be scored, before any time is spent on them."""
+    config = _one_pass(config, trained, transforms)
     dataset = open_dataset(config)
     # Windows are scored against the ratings, wherever there are any.
-    rated = config.segment_labels or bool(
-        config.window_stride and dataset.num_segments and config.align_frames == "cut"
-    )
-    task = Task.for_one_pass(config, model, transforms, input_path=dataset, segment_labels=rated)
-    unread: Any = dict.fromkeys(_NEED_FEATURES)
-    labels_only = dataclasses.replace(
-        task.config,
-        feature_names=[],
-        window_stride=None,
-        context_frames=0,
-        include_video_labels=False,
-        **unread,
-    )
-    if not any((batch["labels"] > 0).any() for batch in yt.load(labels_only)):
+    if config.window_stride and dataset.num_segments and config.align_frames != "stretch":
+        config = dataclasses.replace(config, segment_labels=True)
+    task = Task(config, model, transforms)
+    if not np.isin(_positives(task), task.batches.classes).any():
         raise yt.DataError(
             f"No chosen row of {dataset.path} has a positive label, so there is nothing to score. "
             "Test splits have no labels: evaluate on a validation split."
         )
     return task
+
+
+def _positives(task: Task) -> np.ndarray:
+    """The class of every positive label or rating of the task's rows."""
+    dataset, rows = task.settled.dataset, task.settled.rows
+    if task.config.segment_labels and isinstance(rows, yt.transforms.ExplodeSegments):
+        items = ranges(*dataset.index.ratings.spans(rows.rated_rows()[1]))
+        return dataset.index.ratings.values[items[dataset.index.scores[items] > 0]]
+    labels = dataset.label_lists(task.config.label_field)
+    return labels.values[ranges(*labels.spans(task.videos.numbers))]
+
+
+def _checked_transforms(
+    run: RunDir, given: Iterable[GrainTransform] | None
+) -> list[GrainTransform]:
+    """The transforms of an evaluation or a prediction, if they have all that the run needs."""
+    remedy = "pass them as transforms= in Python"
+    is_undecided = run.description.get("eval_transforms", []) is None
+    if is_undecided and given is None:
+        remedy += ". If they only augment the training rows, pass transforms=[]"
+        restoring.check_transforms(run, "transforms", [], remedy)
+    transforms = list(given or ())
+    restoring.check_transforms(run, "eval_transforms", transforms, remedy)
+    return transforms
 
 
 def _predictions(
@@ -121,7 +156,7 @@ def score(
 
 def _by_class(task: Task, found: dict[str, Any]) -> dict[str, Any]:
     """What `class_metrics` adds to the scores."""
-    names = class_lists.vocabulary_of(task.config, task.batches.dataset).names
+    names = task.settled.classes.vocabulary.names
     columns = [found[f"per_class_{name}"].tolist() for name in ("positives", "ap", "auc")]
     table = [
         {"class": label, "name": names.get(label, ""), "positives": count, "ap": ap, "auc": auc}
@@ -136,7 +171,7 @@ def evaluate(
     run_dir: files.PathLike,
     *,
     model: str | network.Builder | None = None,
-    transforms: Iterable[GrainTransform] = (),
+    transforms: Iterable[GrainTransform] | None = None,
     top_k: int = 20,
     class_metrics: bool = False,
     step: int | str | None = None,
@@ -144,10 +179,10 @@ def evaluate(
     """Scores one of the run's checkpoints on one pass over the rows of `config`.
 
     Args:
-        config: The rows. Its features must be those that the run was trained on.
+        config: The rows. Settings of the model's input that it leaves unset are the run's.
         run_dir: The run's folder, which may be read-only.
         model: The run's model, as in `train`, if it is your own.
-        transforms: As in `load`.
+        transforms: As in `load`. They must include the run's `eval_transforms`.
         top_k: The classes of each row that `gap` and `map` count.
         class_metrics: Whether to add what `metrics.ClassMetrics` gives.
         step: The checkpoint's step, or "best". The default is the latest.
@@ -162,7 +197,9 @@ def evaluate(
         RunDir(run_dir, step=step) as run,
         Events(run.path) as events,
     ):
-        task = evaluation_task(config, choose_model(model, run.description["model"]), transforms)
+        chosen = choose_model(model, run.description["model"])
+        transforms = _checked_transforms(run, transforms)
+        task = evaluation_task(config, run.description, chosen, transforms)
         restoring.check_class_names(run, task)
         weights = restoring.restore(run, task)
         scores = score(task, weights, run.step, events, stop, top_k, class_metrics)
@@ -176,7 +213,7 @@ def predict(
     output: files.PathLike | None = None,
     *,
     model: str | network.Builder | None = None,
-    transforms: Iterable[GrainTransform] = (),
+    transforms: Iterable[GrainTransform] | None = None,
     top_k: int = 20,
     scores: files.PathLike | None = None,
     step: int | str | None = None,
@@ -184,11 +221,11 @@ def predict(
     """Writes the predictions of one of the run's checkpoints.
 
     Args:
-        config: The rows. Its features must be those that the run was trained on.
+        config: The rows. Settings of the model's input that it leaves unset are the run's.
         run_dir: The run's folder, which may be read-only.
         output: The video submission to write or, for segments and windows, the segment one.
         model: The run's model, as in `train`, if it is your own.
-        transforms: As in `load`.
+        transforms: As in `load`. They must include the run's `eval_transforms`.
         top_k: The classes of each video in the submission.
         scores: A folder for all the scores, as `submission.ScoreWriter` writes them.
         step: The checkpoint's step, or "best". The default is the latest.
@@ -203,7 +240,9 @@ def predict(
     with preemption.stopping() as stop, contextlib.ExitStack() as stack:
         with RunDir(run_dir, step=step) as run:
             chosen = choose_model(model, run.description["model"])
-            task = Task.for_one_pass(config, chosen, transforms, include_video_id=True)
+            transforms = _checked_transforms(run, transforms)
+            config = _one_pass(config, run.description, transforms)
+            task = Task(dataclasses.replace(config, include_video_id=True), chosen, transforms)
             weights = restoring.restore(run, task)
             classes = task.batches.classes.tolist()
         writers: list[Any] = [] if scores is None else [yt.submission.ScoreWriter(scores, classes)]

@@ -45,12 +45,13 @@ class TrainingLoop:
         self,
         task: Task,
         held_out: Task | None,
-        settings: dict[str, Any],
+        description: dict[str, Any],
         run: RunDir,
         progress: TrainingLog,
         stop: preemption.Stop,
     ) -> None:
-        self._task, self._held_out, self._settings = task, held_out, settings
+        self._task, self._held_out = task, held_out
+        self._description, self._settings = description, description["settings"]
         self._run, self._progress, self._stop = run, progress, stop
         self._batches = iter(task.batches)
         self._unconfirmed: collections.deque[_Unconfirmed] = collections.deque()
@@ -145,8 +146,7 @@ class TrainingLoop:
         self._unconfirmed.append(_Unconfirmed(vote, self.step, self._data_state))
         self.step += 1
         # Not the iterator's own position, which stays behind on a host whose input has failed.
-        stream = task.batches.stream
-        position = min(self._data_state["position"] + count * stream.batch_size, stream.length)
+        position = task.batches.stream.after(self._data_state["position"], count)
         self._data_state = self._data_state | {"position": position}
         return predictions, taken[-1]["labels"]
 
@@ -185,8 +185,8 @@ class TrainingLoop:
     def _save(self) -> None:
         if self.step != self._run.step:
             self._check_sound()
-            description = restoring.describe(self._task) | {"settings": self._settings}
-            description["average_total"] = self._averaging.after(self.step - self.first_step).total
+            averaging = self._averaging.after(self.step - self.first_step)
+            description = self._description | {"average_total": averaging.total}
             arrays = {
                 item: tree for item, tree in self._state._asdict().items() if tree is not None
             }
@@ -232,7 +232,7 @@ class TrainingLoop:
 
     def _keys_of_version_1(self, held_out: Task) -> list[str]:
         """The hashes of these rows in version 1 of `best.json`, which included the seed."""
-        rows = held_out.batches.states.fingerprint
+        rows = held_out.batches.fingerprint
         unseeded = {name: value for name, value in rows.items() if name != "seed"}
         saved = [self._run.restore_json("data", best.step) for best in self._run.best.searches]
         seeds = [state["fingerprint"].get("seed") for state in saved]
@@ -242,9 +242,9 @@ class TrainingLoop:
 def _key(held_out: Task) -> str:
     """A hash of all but the weights that decides a score."""
     batches, config = held_out.batches, held_out.config
-    rows = {k: v for k, v in batches.states.fingerprint.items() if k not in _NOT_OF_SCORE}
+    rows = {k: v for k, v in batches.fingerprint.items() if k not in _NOT_OF_SCORE}
     labels = {
         "classes": sorted(batches.classes.tolist()),
-        "label_field": config.label_field or batches.dataset.schema.label_field,
+        "label_field": config.label_field or batches.settled.dataset.schema.label_field,
     }
     return key_of(rows | labels | {"transforms": held_out.transform_names})

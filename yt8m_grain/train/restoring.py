@@ -1,19 +1,22 @@
 """Takes a run's weights, after checking that they mean the same for the data at hand."""
 
+import collections
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 from flax import nnx
 
 from yt8m_grain import DataError
-from yt8m_grain.errors import if_meant, warn
+from yt8m_grain.dataset import class_names
 from yt8m_grain.stores import files
 from yt8m_grain.tables.vocabulary import Vocabulary
 from yt8m_grain.train.checkpoints import RunDir
 from yt8m_grain.train.log import say
 from yt8m_grain.train.network import Builder, Network, Variables, choose_model
 from yt8m_grain.train.step import averaged, new_average
-from yt8m_grain.train.task import Task, input_differences
+from yt8m_grain.train.task import Task, input_differences, own_names
+from yt8m_grain.transforms.user import GrainTransform
 
 
 def load_model(
@@ -41,22 +44,36 @@ def load_model(
 def describe(task: Task) -> dict[str, Any]:
     network = task.network
     shape = _shape(network.model.name, network.width, network.num_classes)
-    vocabulary = task.batches.dataset.vocabulary
-    class_names = list(vocabulary.names.items()) if vocabulary else []
-    return shape | {"inputs": task.inputs, "class_names": class_names}
+    config, vocabulary = task.config, task.settled.dataset.vocabulary
+    names = list(vocabulary.names.items()) if vocabulary else []
+    frames = {
+        "max_frames": config.max_frames,
+        "limit": task.settled.rows.max_frames,
+        "align_frames": config.align_frames,
+        "frame_stride": config.frame_stride,
+        "num_sample_frames": config.num_sample_frames,
+        "frame_sampling": config.sampling,
+    }
+    return shape | {"inputs": task.inputs, "frames": frames, "class_names": names}
 
 
 def check_class_names(run: RunDir, task: Task) -> None:
     """Refuses labels whose numbers stand for other classes than those the run has learned."""
-    dataset = task.batches.dataset
-    if not dataset.vocabulary or "vocabulary" in task.config.accept:
-        return
+    dataset = task.settled.dataset
     learned = Vocabulary(dict(run.description.get("class_names", [])))
-    for index in learned.differing(dataset.vocabulary):
+    if dataset.vocabulary:
+        place = f"the run {run.path}"
+        class_names.check_same_names(learned, place, dataset.vocabulary, dataset.path)
+
+
+def check_transforms(run: RunDir, item: str, given: Sequence[GrainTransform], remedy: str) -> None:
+    """Refuses transforms that lack one of those which this item of the description names."""
+    needed = collections.Counter(run.description.get(item) or ())
+    forgotten = list(needed - collections.Counter(own_names(given)))
+    if forgotten:
         raise DataError(
-            f"Class {index} has two names: {learned.names[index]!r} in the run {run.path}, and "
-            f"{dataset.vocabulary.names[index]!r} in {dataset.path}. Convert it with the training "
-            "data's --vocabulary." + if_meant("vocabulary")
+            f"{run.path} was trained with the {item} {forgotten}, which are not given now. A run "
+            f"folder never causes code to be imported, so {remedy}."
         )
 
 
@@ -105,7 +122,7 @@ def adapt(source: RunDir, task: Task) -> Variables:
     _check_shape(source, task.network, classes)
     found = _input_differences(source, task)
     if found:
-        warn(f"{source.path} was trained on other inputs, so its weights may not help: {found}.")
+        say(f"{source.path} was trained on other inputs, so its weights may not help: {found}")
     old = dict(jax.tree.leaves_with_path(_evaluated(source, task.network, classes)))
     anew = []
 

@@ -1,7 +1,6 @@
 """A model joined to the batches of a config: its inputs, its predictions and its loss."""
 
-import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -11,8 +10,8 @@ import optax
 from flax import nnx
 
 import yt8m_grain as yt
-from yt8m_grain.dataset.features import Feature
-from yt8m_grain.selection import choice
+from yt8m_grain.dataset.duplicates import Videos
+from yt8m_grain.loading.settle import Settled
 from yt8m_grain.train.network import Loss, Model, Network, Variables
 from yt8m_grain.transforms.plan import Batch
 from yt8m_grain.transforms.user import GrainTransform
@@ -35,31 +34,23 @@ class Task:
         self.sharding = yt.data_parallel()
         self._own_loss = own_loss
         self.batches = yt.load(config, self.sharding, transforms)
-        yt.check_hosts(self.batches)
+        self.settled = self.batches.settled
         if "video_matrix" not in self.batches.element_spec:
             raise yt.DataError("The models need video_matrix. Name features, and concatenate them.")
         width = self.batches.element_spec["video_matrix"].shape[-1]
-        self.network = Network(model, width, config.num_classes, config.seed)
-        self.inputs = describe_inputs(config, self.batches.features, transforms)
+        self.network = Network(model, width, self.settled.classes.count, config.seed)
+        self.inputs = describe_inputs(self.settled, transforms)
         self.transform_names = [type(transform).__name__ for transform in transforms]
         self.eval_step = jax.jit(self._eval_step)
 
-    @classmethod
-    def for_one_pass(
-        cls,
-        config: yt.DataConfig,
-        model: Model,
-        transforms: Iterable[GrainTransform],
-        **changes: Any,
-    ) -> "Task":
-        transforms = list(transforms)
-        changes.update(is_training=False, shuffle=False, num_epochs=1, drop_remainder=False)
-        if transforms == preprocessing(transforms):
-            # Nothing could use joins or side features, and these videos may lack them.
-            dataset = choice.open_dataset(config)
-            names = choice.feature_names(config, dataset)
-            changes.update(input_path=dataset, feature_names=names, joins=None, side_features=None)
-        return cls(dataclasses.replace(config, **changes), model, transforms)
+    @property
+    def videos(self) -> Videos:
+        """The videos that have rows."""
+        rows = self.settled.rows
+        places = (
+            np.arange(rows.num_rows) if rows.bounds is None else np.diff(rows.bounds).nonzero()[0]
+        )
+        return Videos(rows.dataset, rows.videos_at(places))
 
     @property
     def device_spec(self) -> dict[str, Any]:
@@ -76,7 +67,7 @@ class Task:
         model = self.network.module(weights, is_training)
         outputs = model(frames, real_frames)
         logits = outputs[0] if isinstance(outputs, tuple) else outputs
-        expected = len(frames), self.config.num_classes
+        expected = len(frames), self.network.num_classes
         if getattr(logits, "shape", None) != expected:
             found = list(logits.shape) if hasattr(logits, "shape") else type(logits)
             raise yt.DataError(
@@ -102,20 +93,6 @@ class Task:
         if self.config.window_stride and "label_weights" in batch:
             counted &= batch["label_weights"].any(axis=1)  # Most windows have no rating.
         return jax.nn.sigmoid(logits), total, counted.sum(), votes.max()
-
-    def unused_joins(self, weights: Variables) -> list[str]:
-        """The joins that tracing the loss shows to be unused."""
-        joins = [key for key in self.config.joins or () if key in self.device_spec]
-        if not joins or not self._own_loss:
-            return joins
-
-        def loss(joined: list[jax.Array], weights: Variables, batch: Batch) -> jax.Array:
-            return self.loss(weights, batch | dict(zip(joins, joined)), is_training=True)[0]
-
-        spec = self.device_spec
-        traced = jax.make_jaxpr(loss)([spec[key] for key in joins], weights, spec).jaxpr
-        used = {id(variable) for equation in traced.eqns for variable in equation.invars}
-        return [key for key, variable in zip(joins, traced.invars) if id(variable) not in used]
 
 
 def _own_losses(loss: Loss, outputs: Any, batch: Batch, real: jax.Array) -> jax.Array:
@@ -150,16 +127,21 @@ def preprocessing(transforms: Iterable[GrainTransform]) -> list[GrainTransform]:
     return [transform for transform in transforms if isinstance(transform, _PREPROCESSING)]
 
 
-def describe_inputs(
-    config: yt.DataConfig, features: Sequence[Feature], transforms: Iterable[GrainTransform]
-) -> dict[str, Any]:
-    numeric = [feature for feature in features if not feature.is_string]
-    assumed = config.min_quantized_value, config.max_quantized_value
+def own_names(transforms: Iterable[GrainTransform]) -> list[str]:
+    """The names of the other transforms."""
+    return [type(t).__name__ for t in transforms if not isinstance(t, _PREPROCESSING)]
+
+
+def describe_inputs(settled: Settled, transforms: Iterable[GrainTransform]) -> dict[str, Any]:
+    numeric = settled.numeric
+    packed = {feature.name: feature.stored.name for feature in numeric if feature.is_declared}
+    packed |= {side.name: side.packed.name for side in settled.sides if side.packed is not None}
     return {
         "feature_names": [feature.name for feature in numeric],
         "feature_sizes": [feature.width for feature in numeric],
-        "input_per_feature_l2_norm": config.input_per_feature_l2_norm,
-        "ranges": [list(f.quantized or assumed) if f.dtype == np.uint8 else None for f in numeric],
+        "input_per_feature_l2_norm": bool(settled.config.input_per_feature_l2_norm),
+        "ranges": [list(settled.range_of(f)) if f.dtype == np.uint8 else None for f in numeric],
+        "packed": packed,
         "transforms": [str(transform) for transform in preprocessing(transforms)],
     }
 

@@ -6,22 +6,22 @@ import signal
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import grain
 import optax
 
 import yt8m_grain as yt
 from yt8m_grain.config.training import Options
-from yt8m_grain.dataset import consistency
-from yt8m_grain.errors import warn
+from yt8m_grain.dataset import class_names, duplicates
 from yt8m_grain.loading import hosts
 from yt8m_grain.selection.choice import open_dataset
 from yt8m_grain.stores import files
-from yt8m_grain.train import evaluation, network, preemption, restoring
+from yt8m_grain.train import evaluation, inheriting, network, preemption, restoring
 from yt8m_grain.train.checkpoints import RunDir
 from yt8m_grain.train.log import Events, TrainingLog, say
 from yt8m_grain.train.loop import TrainingLoop
 from yt8m_grain.train.network import Variables, choose_model
 from yt8m_grain.train.options import settle
-from yt8m_grain.train.task import Task, input_differences, preprocessing
+from yt8m_grain.train.task import Task, input_differences, own_names, preprocessing
 from yt8m_grain.transforms.user import GrainTransform
 
 
@@ -40,7 +40,8 @@ def train(
     """Trains a model, or resumes the run that is in `run_dir`.
 
     Args:
-        config: The training rows. They are loaded with `is_training=True`.
+        config: The training rows. They are loaded with `is_training=True`. On a resume, settings
+            of the model's input that it leaves unset are the run's.
         run_dir: The folder for checkpoints and TensorBoard events, which all hosts share.
         options: The steps, the learning rate and so on.
         validation: Rows to evaluate on at the end, and every `options.eval_every` steps.
@@ -49,8 +50,9 @@ def train(
             or to a tuple that begins with them.
         optimizer: An Optax optimizer, in place of Adam.
         transforms: As in `load`, for the training rows.
-        eval_transforms: The transforms for the validation rows. The default is any `Standardize`,
-            `L2Normalize` and `Dequantize` among `transforms`.
+        eval_transforms: The transforms for the validation rows, which `evaluate` and `predict` then
+            need too. The default is any `Standardize`, `L2Normalize` and `Dequantize` among
+            `transforms`. With another `Map` among them, validation has no default.
         loss: In place of the sigmoid cross-entropy, `loss(outputs, batch)`. It gets what the model
             returns and the batch's arrays, joins included, and returns one loss per row. Padding
             rows are masked for it. Evaluation still reports the cross-entropy.
@@ -69,22 +71,35 @@ def train(
         validation = dataclasses.replace(validation, input_path=dataset)
     config = dataclasses.replace(config, input_path=dataset, is_training=True)
     own_loss = network.choose_loss(loss or options.loss)
-    if eval_transforms is None:
-        eval_transforms = preprocessing(transforms)
     with (
         preemption.stopping() as stop,
         RunDir(run_dir, to_train=True) as run,
         Events(run.path) as events,
     ):
-        make_task = functools.partial(Task, config, transforms=transforms, own_loss=own_loss)
-        task, weights = _starting_point(make_task, run, model or options.model, options)
-        held_out = _held_out(task, validation, eval_transforms) if validation else None
+        if not options.allow_data_changes:
+            remedy = "pass them again as transforms=, or allow_data_changes to go on without them"
+            restoring.check_transforms(run, "transforms", transforms, remedy)
+        for_validation = _eval_transforms(transforms, eval_transforms, validation is not None)
+        make_task = functools.partial(Task, transforms=transforms, own_loss=own_loss)
+        task, weights = _starting_point(make_task, config, run, model or options.model, options)
         settings = _settings(task, run, options, optimizer is not None, own_loss)
+        description = restoring.describe(task) | {
+            "transforms": own_names(transforms),
+            "eval_transforms": run.description.get("eval_transforms"),
+            "settings": settings,
+        }
+        if for_validation is not None:
+            description["eval_transforms"] = own_names(for_validation)
+        held_out = None
+        if validation:
+            held_out = _held_out(task, description, validation, for_validation or [])
         _check_keep_best(options.keep_best, held_out)
-        if transforms == preprocessing(transforms):  # Any other might use a join.
-            for key in task.unused_joins(weights):
-                warn(f"Nothing uses the join {key!r}. Read batch[{key!r}] in a --loss of your own.")
-        loop = TrainingLoop(task, held_out, settings, run, TrainingLog(events), stop)
+        if config.joins and not (own_loss or own_names(transforms)):
+            raise yt.DataError(
+                f"Nothing uses the joins {list(config.joins)}. Read them from the batch in a "
+                "--loss of your own, or leave them out."
+            )
+        loop = TrainingLoop(task, held_out, description, run, TrainingLog(events), stop)
         loop.prepare(weights, optimizer, options.allow_data_changes)
         loop.run()
     if loop.step > loop.first_step:
@@ -97,19 +112,40 @@ def train(
     return not stop.agreed
 
 
+def _eval_transforms(
+    transforms: list[GrainTransform], given: Iterable[GrainTransform] | None, is_needed: bool
+) -> list[GrainTransform] | None:
+    """The transforms for validation, or None if only the user can say which they are."""
+    if given is not None:
+        return list(given)
+    # A RandomMap can only be augmentation, but a Map may as well prepare the model's input.
+    unclear = own_names(t for t in transforms if not isinstance(t, grain.transforms.RandomMap))
+    if unclear and is_needed:
+        raise yt.DataError(
+            f"The validation rows may need the transforms {unclear}, or those may be augmentation. "
+            "List all that validation needs in eval_transforms=, or pass eval_transforms=[]."
+        )
+    return None if unclear else preprocessing(transforms)
+
+
 def _starting_point(
-    make_task: Callable[[network.Model], Task],
+    make_task: Callable[[yt.DataConfig, network.Model], Task],
+    config: yt.DataConfig,
     run: RunDir,
     model: str | network.Builder | None,
     options: Options,
 ) -> tuple[Task, Variables]:
     if run.step is None and options.init_from is not None:
         with RunDir(options.init_from, step=options.init_step) as source:
-            task = make_task(choose_model(model, source.description["model"]))
+            config = inheriting.to_adapt(config, source.description)
+            task = make_task(config, choose_model(model, source.description["model"]))
             return task, restoring.adapt(source, task)
-    task = make_task(choose_model(model, run.description.get("model")))
+    chosen = choose_model(model, run.description.get("model"))
     if run.step is None:
+        task = make_task(config, chosen)
         return task, task.network.new_weights()
+    config = inheriting.to_resume(config, run.description, options.allow_data_changes)
+    task = make_task(config, chosen)
     restoring.check_class_names(run, task)
     return task, restoring.restore(run, task, to_train=True)
 
@@ -123,8 +159,10 @@ def _settings(
     settings = settle(options, recorded, run.step or 0, model, has_optimizer, loss_name)
     hosts.check_same(settings | {"model": model}, "Run the same command on every host.")
     if run.step and not recorded and options.learning_rate is None and not has_optimizer:
-        rate = settings["learning_rate"]
-        warn(f"{run.path} has no record of its learning rate, so it is now {rate}.")
+        raise yt.DataError(
+            f"{run.path} has no record of its learning rate. Give --learning-rate this one time: "
+            f"it was {settings['learning_rate']}, unless you chose another."
+        )
     return settings
 
 
@@ -135,13 +173,18 @@ def _check_keep_best(metric: str | None, held_out: Task | None) -> None:
         raise yt.DataError(f"keep_best is {metric!r}, which segments lack. Give map or loss.")
 
 
-def _held_out(task: Task, config: yt.DataConfig, transforms: Iterable[GrainTransform]) -> Task:
-    held_out = evaluation.evaluation_task(config, task.network.model, transforms)
-    both = task.batches.dataset, held_out.batches.dataset
-    consistency.check_vocabularies(both, [*task.config.accept, *config.accept])
+def _held_out(
+    task: Task,
+    trained: inheriting.Description,
+    config: yt.DataConfig,
+    transforms: list[GrainTransform],
+) -> Task:
+    held_out = evaluation.evaluation_task(config, trained, task.network.model, transforms)
+    class_names.check_agree([task.settled.dataset, held_out.settled.dataset])
+    duplicates.check_overlap(task.videos, held_out.videos, [*task.config.accept, *config.accept])
     found = input_differences(task.inputs, held_out.inputs)
     for name, ours, theirs in (
-        ("num_classes", task.config.num_classes, config.num_classes),
+        ("num_classes", task.network.num_classes, held_out.network.num_classes),
         ("the width, after transforms,", task.network.width, held_out.network.width),
     ):
         found += [f"{name} was {ours} and is now {theirs}"] if ours != theirs else []

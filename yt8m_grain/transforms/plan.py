@@ -20,10 +20,9 @@ Batch = dict[str, Any]
 PLAN = "_plan"
 # These cover the whole global batch and stay on the host.
 ID_KEYS = ("video_ids", "segment_start_times")
-STANDARD_KEYS = ("video_matrix", "labels", "num_frames", "label_weights", "video_labels", *ID_KEYS)
-
-
-DEFAULT_RANGE = -2.0, 2.0
+# These are -1 on padding rows.
+LABEL_KEYS = ("labels", "video_labels")
+STANDARD_KEYS = ("video_matrix", "num_frames", "label_weights", *LABEL_KEYS, *ID_KEYS)
 
 
 class StridedStarts(np.ndarray):

@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Int64
 
 from yt8m_grain.dataset.dataset import Dataset, Readers
-from yt8m_grain.dataset.features import Feature, choose_features, not_a_feature
+from yt8m_grain.dataset.features import Dtypes, Feature, choose_features, not_a_feature
+from yt8m_grain.dataset.releases import CODE_RANGE
 from yt8m_grain.dataset.side_features import SideFeature, choose_side_features
 from yt8m_grain.dataset.uneven import UnevenField
 from yt8m_grain.errors import DataError
@@ -19,7 +20,6 @@ from yt8m_grain.reading.kernel.tables import FieldKind
 from yt8m_grain.reading.reader import Excerpts, RecordReader, Target, Wanted
 from yt8m_grain.runtime import buffers
 from yt8m_grain.transforms.plan import (
-    DEFAULT_RANGE,
     Batch,
     Phase,
     Plan,
@@ -46,17 +46,18 @@ class ReadFrames(Transform):
         quantized_range: The range of the codes that were not stored with one. Codes whose range is
             not (-2, 2) come with it, under `NAME_range`, for `Dequantize`.
         side_features: Values to add beside the frames, as in `DataConfig`.
-        side_range: The range of their codes, if those were not stored with one.
+        side_range: The range of their codes, if those were not stored with one. With None, those
+            that are no release's stay bytes.
         readers: What `load` passes, to fill the cache. Leave it out.
     """
 
     dataset: Dataset
     feature_names: Sequence[str] | None = None
-    feature_dtypes: Sequence[str] | None = None
+    feature_dtypes: Dtypes = dataclasses.field(default=None, hash=False)
     adjacent: bool = True
-    quantized_range: tuple[float, float] = DEFAULT_RANGE
+    quantized_range: tuple[float, float] = CODE_RANGE
     side_features: Mapping[str, int | None] | None = dataclasses.field(default=None, hash=False)
-    side_range: tuple[float, float] = DEFAULT_RANGE
+    side_range: tuple[float, float] | None = CODE_RANGE
     readers: Readers = dataclasses.field(default_factory=dict, repr=False, compare=False)
     _features: list[Feature] = dataclasses.field(init=False, repr=False, compare=False)
     _sides: list[SideFeature] = dataclasses.field(init=False, repr=False, compare=False)
@@ -68,7 +69,7 @@ class ReadFrames(Transform):
             names = self.dataset.schema.default_features(without=self.side_features)
         features = choose_features(self.dataset, names, self.feature_dtypes)
         object.__setattr__(self, "_features", features)
-        sides = choose_side_features(self.dataset, self.side_features or {})
+        sides = choose_side_features(self.dataset, self.side_features or {}, self.feature_dtypes)
         object.__setattr__(self, "_sides", sides)
 
     def map(self, batch: Batch) -> Batch:
@@ -84,7 +85,7 @@ class ReadFrames(Transform):
         for feature in self._features:
             limits = feature.quantized or self.quantized_range
             may_be_empty = plan.stretched is not None and feature.name in self._sometimes_empty
-            if (limits != DEFAULT_RANGE or may_be_empty) and feature.dtype == np.uint8:
+            if (limits != CODE_RANGE or may_be_empty) and feature.dtype == np.uint8:
                 ranges = np.tile(np.array(limits, np.float32)[:, None], (len(frames), 1, 1))
                 if may_be_empty:
                     ranges[self.dataset.count_frames(feature.name, plan.videos) == 0] = 0

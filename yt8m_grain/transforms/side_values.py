@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from yt8m_grain.dataset import releases
 from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.dataset.side_features import SideFeature, is_text
 from yt8m_grain.dataset.uneven import Counts, UnevenField
-from yt8m_grain.errors import DataError
 from yt8m_grain.format.index import Numbers
 from yt8m_grain.format.schema import RATINGS
 from yt8m_grain.reading.kernel.tables import FieldKind
@@ -39,8 +39,12 @@ class SideValues:
         kind = FieldKind.FIRST_FRAMES if is_stream else FieldKind.ONE_VECTOR
         self.targets.append(Target(name, kind, self._stored))
 
-    def entries(self, code_range: tuple[float, float]) -> Batch:
-        """The values and their counts. `code_range` is for codes that were stored without one."""
+    def entries(self, code_range: tuple[float, float] | None) -> Batch:
+        """The values and their counts.
+
+        `code_range` is for codes that were stored without one. With None, they stay bytes,
+        unless they are a release's or `feature_dtypes` calls them codes.
+        """
         feature = self._feature
         if self._uneven is None:
             values, counts = self._of_one_width(code_range)
@@ -48,26 +52,27 @@ class SideValues:
             values, counts = _padded_strings(self._uneven.strings(), feature.length)
         else:
             values, counts = self._uneven.numbers(np.dtype(feature.field.dtype), feature.length)
-        if counts.max() > feature.length and not feature.may_be_cut:
-            raise DataError(
-                f"A video has {counts.max()} items in {feature.name!r}, where the index showed at "
-                f"most {feature.length}. Give it a length in side_features."
-            )
         return dict(zip(feature.keys, [values, np.minimum(counts, feature.length)]))
 
-    def _of_one_width(self, code_range: tuple[float, float]) -> tuple[np.ndarray, Counts]:
+    def _of_one_width(self, code_range: tuple[float, float] | None) -> tuple[np.ndarray, Counts]:
         name, field, length = self._feature.name, self._feature.field, self._feature.length
         counts = self._dataset.count_frames(name, self._videos) * (self._videos >= 0)
         counts = counts.astype(np.int32)
         values = self._stored
         real = np.minimum(counts, values.shape[1])[:, None]
+        packed = self._feature.packed
+        if code_range is None and (packed is not None or releases.is_feature(name, field)):
+            code_range = releases.CODE_RANGE
+        limits = field.quantized if isinstance(field.quantized, tuple) else code_range
         if field.quantized == "minmax":
             steps = np.arange(values.shape[1])
             values = restored(
                 self._dataset, name, self._videos, values, np.where(steps < real, steps, -1)
             )
-        elif field.dtype == "uint8" and field.is_feature:
-            limits = field.quantized if isinstance(field.quantized, tuple) else code_range
+        elif packed is not None and packed != np.uint8:
+            values = values.view(packed)
+            counts //= 1 if field.source == "feature" else packed.itemsize
+        elif limits and field.dtype == "uint8" and field.is_feature:
             codes = {"video_matrix": values, "num_frames": real}
             values = Dequantize(*limits).map(codes)["video_matrix"]
         if field.source == "feature":

@@ -1,13 +1,15 @@
 """Fits a user's own transform into the chain."""
 
 from collections.abc import Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import grain
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from yt8m_grain.errors import DataError
-from yt8m_grain.transforms.plan import PLAN, Batch, Phase, hidden_plan, without_plan
+from yt8m_grain.transforms.plan import LABEL_KEYS, PLAN, Batch, Phase, hidden_plan, without_plan
 
 GrainTransform: TypeAlias = grain.transforms.Map | grain.transforms.RandomMap
 
@@ -58,4 +60,34 @@ class UserTransform(grain.transforms.Map):
             hidden_plan.reset(token)
         if not isinstance(result, Mapping):
             raise DataError(f"transforms[{self._place}] returned {type(result)}. Return the dict.")
-        return {PLAN: plan, **result} if plan else dict(result)
+        result = dict(result)
+        for key in LABEL_KEYS:
+            if _is_array(batch.get(key)) and _is_array(result.get(key)):
+                # On a device there is no plan, but the stage before this one has marked the rows.
+                is_padding = plan.positions < 0 if plan else _are_marked(batch[key])
+                result[key] = self._marked(result[key], is_padding)
+        return {PLAN: plan, **result} if plan else result
+
+    def _marked(self, labels: Any, is_padding: Any) -> Any:
+        """The labels with -1 on the padding rows, whatever the transform has made of them."""
+        xp = np if isinstance(labels, np.ndarray) else jnp
+        if labels.shape[:1] != is_padding.shape:
+            return labels
+        # A transform that has moved whole rows has moved their marks too.
+        if xp is np and (not is_padding.any() or _are_marked(labels).sum() == is_padding.sum()):
+            return labels
+        if not (jnp.issubdtype(labels.dtype, jnp.floating) or labels.dtype.kind == "i"):
+            raise DataError(
+                f"transforms[{self._place}], {self}, returned labels of {labels.dtype}, which "
+                "cannot hold the -1 of a padding row. Return floats or signed integers."
+            )
+        is_padding = is_padding.reshape(-1, *[1] * (labels.ndim - 1))
+        return xp.where(is_padding, -1, labels).astype(labels.dtype)
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray | jax.Array) and value.ndim > 0 and value.dtype.kind != "O"
+
+
+def _are_marked(labels: Any) -> Any:
+    return (labels.reshape(len(labels), -1) == -1).all(axis=1)

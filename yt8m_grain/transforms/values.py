@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from yt8m_grain.errors import DataError, warn
+from yt8m_grain.dataset.releases import CODE_RANGE
+from yt8m_grain.errors import DataError
 from yt8m_grain.runtime import buffers
 from yt8m_grain.transforms.arithmetic import Formula, Frames
-from yt8m_grain.transforms.plan import DEFAULT_RANGE, Batch, Phase, Transform, range_key
+from yt8m_grain.transforms.plan import Batch, Phase, Transform, range_key
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +49,7 @@ class ConcatFeatures(Transform):
 
 def _range_of_each_column(parts: list[Frames], ranges: list[Frames | None]) -> Frames:
     xp = np if isinstance(parts[0], np.ndarray) else jnp
-    default = np.array(DEFAULT_RANGE, np.float32)[:, None]
+    default = np.array(CODE_RANGE, np.float32)[:, None]
     columns = [
         xp.broadcast_to(default if limits is None else limits, (len(part), 2, part.shape[-1]))
         for part, limits in zip(parts, ranges)
@@ -72,8 +73,8 @@ def _adjacent(parts: Sequence[np.ndarray]) -> bool:
 class Dequantize(Transform):
     """Turns integer codes `[B, T, D]` into floats, and zeroes what lies beyond `num_frames`.
 
-    A code `q` becomes `q * (max - min) / 255 + (max - min) / 512 + min`. Floats are only cast. If
-    the range is left at its default, codes that `load` gave another range keep their own.
+    A code `q` becomes `q * (max - min) / 255 + (max - min) / 512 + min`. Floats are only cast.
+    Without a range, it uses the one that the codes carry, which is (-2, 2) if the batch has none.
 
     Args:
         min_quantized_value: The low end of the codes' range.
@@ -82,8 +83,8 @@ class Dequantize(Transform):
         key: The frames' key in the batch.
     """
 
-    min_quantized_value: float = -2.0
-    max_quantized_value: float = 2.0
+    min_quantized_value: float | None = None
+    max_quantized_value: float | None = None
     dtype: DTypeLike = "float32"
     key: str = "video_matrix"
     phase = Phase.HOST_OR_DEVICE
@@ -97,9 +98,11 @@ class Dequantize(Transform):
         own = rest.pop(range_key(self.key), None)
         on_host = isinstance(frames, np.ndarray)
         if frames.dtype.kind in "iu":
-            low, high = self.min_quantized_value, self.max_quantized_value
-            if own is not None and (low, high) == DEFAULT_RANGE:
+            low, high = CODE_RANGE
+            if own is not None:
                 low, high = _widest(own) if on_host else (own[:, :1], own[:, 1:])
+            low = low if self.min_quantized_value is None else self.min_quantized_value
+            high = high if self.max_quantized_value is None else self.max_quantized_value
             formula = Formula((high - low) / 255, (high - low) / 512 + low)
         values = formula.apply(frames, batch["num_frames"], self.dtype)
         if own is not None:
@@ -124,21 +127,31 @@ def _widest(ranges: np.ndarray) -> np.ndarray:
 
 
 @dataclasses.dataclass(frozen=True)
-class CastIntegers(Transform):
-    """Turns integers that are not codes, such as timestamps, into floats of the same value."""
+class CastToFloat32(Transform):
+    """Turns float64, and integers that are not codes, into float32 of nearly the same value."""
 
     key: str
-    dtype: DTypeLike
     phase = Phase.HOST
 
     def map(self, batch: Batch) -> Batch:
-        floats = batch[self.key].astype(np.float32)
-        if (floats.astype(self.dtype).astype(np.float64) != batch[self.key]).any():
-            warn(
-                f"{self.key} has integers that {self.dtype} cannot hold exactly, so they are "
-                "rounded. Set concat_features=False to get them as integers."
+        changed = changed_by_float32(batch[self.key])
+        if changed is not None:
+            raise DataError(
+                f"{self.key} has the value {changed}, which float32 would change by 0.5 or more. "
+                "Name that field in side_features, where numbers keep their type, or store it with "
+                "an offset subtracted."
             )
-        return {**batch, self.key: floats}
+        return {**batch, self.key: batch[self.key].astype(np.float32)}
+
+
+def changed_by_float32(values: np.ndarray) -> float | None:
+    """One of the values that float32 would change by 0.5 or more, if there is any."""
+    # Below this size, neighbouring float32s are at most 0.5 apart.
+    if not values.size or -(2**23) < values.min() <= values.max() < 2**23:
+        return None
+    with np.errstate(over="ignore", invalid="ignore"):
+        changed = values[abs(values.astype(np.float32) - values) >= 0.5]
+    return changed[0].item() if len(changed) else None
 
 
 @dataclasses.dataclass(frozen=True)

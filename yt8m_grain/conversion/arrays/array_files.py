@@ -156,7 +156,7 @@ def _example(row: FileRow) -> dict[str, Any]:
 
 def _read(path: str, name: str) -> dict[str, Any]:
     """The values in a file, by name. Those of an `.npz` file keep their own, if they have one."""
-    ending = os.path.splitext(files.without_query(path))[1].lower()
+    ending = os.path.splitext(files.public(path))[1].lower()
     try:
         with files.open_seekable(path) as file:
             if ending in IMAGES or (name == "image" and ending not in ARRAYS):

@@ -20,6 +20,8 @@ PARTITIONS = (
     *(f"audioset/{split}" for split in ("bal_train", "unbal_train", "eval")),
 )
 _REGIONS = ("us", "eu", "asia")
+# The hosts that Google publishes are buckets, which are reached over HTTPS under this name.
+_GOOGLE = "https://storage.googleapis.com"
 _VOCABULARY_OF_2018 = "https://research.google.com/youtube8m/csv/2/vocabulary.csv"
 _ALPHABET = string.ascii_lowercase + string.ascii_uppercase + string.digits
 # Only a name of this form is ever put into a URL or a manifest.
@@ -57,7 +59,7 @@ def addresses(partition: str, mirror: str) -> Addresses:
         names = f"{url}/audioset/class_labels_indices.csv"
         return Addresses(None, f"{url}/audioset/features.tar.gz", names, True)
     if release == "audioset":
-        root = f"https://storage.googleapis.com/{region}_audioset/youtube_corpus/v1"
+        root = f"{_GOOGLE}/{region}_audioset/youtube_corpus/v1"
         names = f"{root}/csv/class_labels_indices.csv"
         return Addresses(None, f"{root}/features/features.tar.gz", names, False)
     plan = f"{release}/download_plans/{'_'.join(rest)}.json"
@@ -65,10 +67,10 @@ def addresses(partition: str, mirror: str) -> Addresses:
     if is_url:
         names = f"{url}/{1 if is_of_2017 else 2}/vocabulary.csv"
         return Addresses(f"{url}/{plan}", f"{url}/{partition}", names, True)
-    data = f"http://{region}.data.yt8m.org/{partition}"
+    data = f"{_GOOGLE}/{region}.data.yt8m.org/{partition}"
     # The address of the 2017 vocabulary is not confirmed.
     vocabulary = None if is_of_2017 else _VOCABULARY_OF_2018
-    return Addresses(f"http://data.yt8m.org/{plan}", data, vocabulary, False)
+    return Addresses(f"{_GOOGLE}/data.yt8m.org/{plan}", data, vocabulary, False)
 
 
 class Subset(NamedTuple):

@@ -33,8 +33,8 @@ class SourceFile(NamedTuple):
 
     @property
     def unsigned(self) -> str:
-        """Its path, less the query of a signed URL."""
-        return files.without_query(self.path)
+        """Its path, less the query and the user part of a URL."""
+        return files.public(self.path)
 
     @property
     def file_name(self) -> str:
@@ -61,9 +61,9 @@ def find(patterns: Any) -> list[SourceFile]:
             f"No TFRecord file is among {patterns}. Give the downloaded files, not their "
             "download plan or a converted dataset. For a table of files, use yt.convert_table."
         )
-    shared = os.path.commonprefix(list(map(files.without_query, found))).rfind("/") + 1  # noqa: RUF071
+    shared = os.path.commonprefix(list(map(files.public, found))).rfind("/") + 1  # noqa: RUF071
     return [
-        SourceFile(path, files.without_query(path)[shared:], details.size, details.stamp)
+        SourceFile(path, files.public(path)[shared:], details.size, details.stamp)
         for path, details in sorted(found.items())
     ]
 
@@ -83,7 +83,7 @@ def is_text(path: files.PathLike) -> bool:
 
 def is_dataset(path: str) -> bool:
     """Whether this is the folder of a converted dataset, even an unfinished one."""
-    if path != files.without_query(path):
+    if files.has_query(path):
         return False
     try:
         names = files.listing_if_allowed(path)
@@ -100,7 +100,7 @@ def _expand(pattern: str) -> files.Listing:
         itself = files.entry(pattern)
         if itself and not itself.is_folder:
             return {pattern: itself}
-        if pattern != files.without_query(pattern):
+        if files.has_query(pattern):
             return {}
         matches = {f"{pattern}/{name}": entry for name, entry in files.listing(pattern).items()}
         if not matches and glob.has_magic(pattern):
@@ -111,5 +111,5 @@ def _expand(pattern: str) -> files.Listing:
 
 
 def _is_clutter(path: str) -> bool:
-    name = os.path.basename(files.without_query(path))
+    name = os.path.basename(files.public(path))
     return bool(_CLUTTER.fullmatch(name) or OUR_FILES.fullmatch(name))

@@ -48,7 +48,9 @@ class Job:
         """A path that depends on the sources and the options, but not on the shard's number."""
         # A file is the same from any mirror, and under any signature.
         sources = [(s.name, s.md5) if s.md5 else s._replace(path=s.unsigned) for s in self.sources]
-        name = workers.receipt_name(manifest.VERSION, sources, *self._settings())
+        name = workers.receipt_name(
+            manifest.VERSION, sources, self.parser.stored_options(), self._settings()[1]
+        )
         return f"{self.folder}/{manifest.WORK}/{name}"
 
     def _settings(self) -> tuple[Any, Any]:

@@ -15,6 +15,7 @@ import numpy as np
 
 from yt8m_grain.conversion.tfrecords.label_tables import LabelTable
 from yt8m_grain.errors import DataError, ExplainedError
+from yt8m_grain.format import manifest
 from yt8m_grain.format.schema import RATINGS, Example, Field, Schema
 from yt8m_grain.tables.label_rows import LabelRows
 
@@ -79,6 +80,10 @@ class Parser:
         if self.frame_widths:
             options["frame_widths"] = dict(self.frame_widths)
         return options
+
+    def stored_options(self) -> dict[str, Any]:
+        """The `options` for a manifest or a receipt's name, which must hold no secret."""
+        return manifest.public_options(self.options())
 
     @classmethod
     def from_options(cls, options: dict[str, Any]) -> "Parser":

@@ -19,7 +19,6 @@ from yt8m_grain.conversion.tfrecords.jobs import Job, run_jobs
 from yt8m_grain.conversion.tfrecords.parser import Parser
 from yt8m_grain.conversion.tfrecords.scanning import DROP_FIELD, Report
 from yt8m_grain.conversion.workers import Receipt
-from yt8m_grain.dataset import consistency
 from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError
 from yt8m_grain.format import index
@@ -101,7 +100,7 @@ class TFRecords(Source):
         return self._other_options(origin)
 
     def _other_options(self, origin: Origin) -> str | None:
-        if origin.options == self._parser.options():
+        if origin.options == self._parser.stored_options():
             return None
         return f"was made with other options, {json.dumps(origin.options)}"
 
@@ -182,15 +181,6 @@ class TFRecords(Source):
         """Refuses what would make the dataset wrong for certain."""
         accept = self.options.accepted
         checks.check_fields(self._parser, schema)
-        if "mixed_releases" not in accept:
-            facts = [
-                consistency.SourceFacts(
-                    source.name, report.schema["id_field"], report.largest_label
-                )
-                for source, report in reports.items()
-                if report.schema
-            ]
-            consistency.check_releases(facts, schema)
         if self._table:
             own_labels = sum(report.own_labels for report in reports.values())
             videos = index.Index(columns)
@@ -219,7 +209,9 @@ class TFRecords(Source):
         ]
         skipped += [video for report in reports.values() for video in report.skipped]
         packed = value_checks.unusual(self.packed)
-        return Origin(self._parser.options(), converted, skipped, self.options.accepted, packed)
+        return Origin(
+            self._parser.stored_options(), converted, skipped, self.options.accepted, packed
+        )
 
 
 def group(sources: Sequence[SourceFile], shard_bytes: int | None) -> list[list[SourceFile]]:

@@ -8,8 +8,10 @@ read is checked.
 
 import contextlib
 import fcntl
+import functools
 import os
 import re
+import sys
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,6 +21,8 @@ import numpy as np
 import platformdirs
 import xxhash
 
+from yt8m_grain.errors import tell
+from yt8m_grain.runtime import mappings
 from yt8m_grain.stores import files
 
 _FOLDER = re.compile(r"yt8m-grain-v1-[0-9a-f]{32}")
@@ -44,6 +48,19 @@ def root_of(cache_dir: files.PathLike | None) -> str:
     return files.normalize(cache_dir or platformdirs.user_cache_dir("yt8m-grain"))
 
 
+@functools.cache
+def is_on_local_disk(root: str) -> bool:
+    """Whether the default cache may be at `root`. A shared home folder is no place for it."""
+    existing = next(
+        str(place) for place in (Path(root), *Path(root).parents) if os.path.isdir(place)
+    )
+    # Only Linux says what kind of file system it is.
+    if sys.platform != "linux" or mappings.is_local_folder(existing):
+        return True
+    tell(f"yt8m-grain: {root} is not on a local disk, so nothing is cached. Set cache_dir.")
+    return False
+
+
 def folder_of(root: str, index_hash: str) -> str:
     return f"{root}/yt8m-grain-v1-{index_hash}"
 
@@ -58,8 +75,23 @@ def key_of(name: str) -> int:
 
 def note_source(folder: str, source: str) -> None:
     """Notes where a dataset is, and by the time of that note when it was last opened."""
-    os.makedirs(folder, exist_ok=True)
-    Path(folder, _SOURCE).write_bytes(os.fsencode(source))
+    _make_folder(folder)
+    with open(f"{folder}/{_SOURCE}", "wb", opener=_privately) as file:
+        file.write(os.fsencode(files.public(source)))
+
+
+def _make_folder(folder: str) -> None:
+    """Makes a dataset's folder and the cache's, for this user alone. Data may be private."""
+    root = os.path.dirname(folder)
+    os.makedirs(root, 0o700, exist_ok=True)
+    os.makedirs(folder, 0o700, exist_ok=True)
+    # An earlier release left them open to others. A folder that the user chose is not ours.
+    for ours in (folder, root) if root == root_of(None) else (folder,):
+        os.chmod(ours, 0o700)
+
+
+def _privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
 
 
 def pieces_in(folder: str) -> dict[str, int]:
@@ -80,7 +112,7 @@ def datasets(root: str) -> list[CachedDataset]:
         folder = f"{root}/{match[0]}"
         source, opened = "", 0.0
         with contextlib.suppress(OSError), open(f"{folder}/{_SOURCE}", "rb") as file:
-            source = file.read(4096).decode(errors="replace")
+            source = files.public(file.read(4096).decode(errors="replace"))
             opened = os.fstat(file.fileno()).st_mtime
         found.append(CachedDataset(folder, source, pieces_in(folder), opened))
     return sorted(found, key=lambda dataset: dataset.last_opened)
@@ -133,7 +165,7 @@ def _is_locked(path: str) -> bool:
 
 
 def _open(path: str) -> IO[bytes]:
-    return open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b", buffering=0)
+    return open(_privately(path, os.O_RDWR | os.O_CREAT), "r+b", buffering=0)
 
 
 @contextlib.contextmanager
@@ -157,7 +189,8 @@ def store(path: str, runs: list[np.ndarray], limit: int, spare: int, recount: bo
     folder = os.path.dirname(path)
     root = os.path.dirname(folder)
     size = sum(map(len, runs))
-    os.makedirs(folder, exist_ok=True)
+    if not os.path.isdir(folder):
+        _make_folder(folder)
     with _counter(root) as counter:
         if os.path.exists(path):
             return True
@@ -171,7 +204,7 @@ def store(path: str, runs: list[np.ndarray], limit: int, spare: int, recount: bo
         os.pwrite(counter.fileno(), b"%020d" % held, 0)
         if fits:
             try:
-                with open(f"{root}/{_DRAFT}", "wb") as file:
+                with open(f"{root}/{_DRAFT}", "wb", opener=_privately) as file:
                     file.writelines(run.data for run in runs)
                 os.replace(file.name, path)
             finally:

@@ -1,0 +1,29 @@
+"""What marks the data of YouTube-8M and AudioSet, for which Model Garden's defaults hold."""
+
+from yt8m_grain.format.schema import Field, Schema
+
+CLASSES_OF_2018, CLASSES_OF_2017, CLASSES_OF_AUDIOSET = CLASS_COUNTS = 3862, 4716, 527
+CODE_RANGE = -2.0, 2.0
+# Videos are cut to the first count of frames. A few have more, but none has over the second.
+USUAL_FRAMES, MOST_FRAMES = 300, 360
+_WIDTHS = {"rgb": 1024, "mean_rgb": 1024, "audio": 128, "mean_audio": 128, "audio_embedding": 128}
+
+
+def is_feature(name: str, field: Field) -> bool:
+    """Whether this is one of a release's features."""
+    return name in _WIDTHS and field.width == _WIDTHS[name]
+
+
+def has_features(schema: Schema) -> bool:
+    """Whether the features that load by default are a release's."""
+    names = schema.default_features()
+    return bool(names) and all(is_feature(name, schema.fields[name]) for name in names)
+
+
+def class_count(schema: Schema) -> int | None:
+    """The classes of the release that has these fields, if one has."""
+    if not has_features(schema):
+        return None
+    if "audio_embedding" in schema.fields:
+        return CLASSES_OF_AUDIOSET
+    return CLASSES_OF_2017 if schema.id_field == "video_id" else CLASSES_OF_2018
