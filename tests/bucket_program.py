@@ -27,7 +27,8 @@ def main():
 
     def load(path, **settings):
         folder = f"{args.folder}/{args.host_id}-{next(numbers)}"
-        return yt.load(yt.DataConfig(path, 64, cache_dir=folder, **settings), yt.data_parallel())
+        config = yt.DataConfig(path, 64, cache_dir=folder, feature_dtypes="uint8", **settings)
+        return yt.load(config, yt.data_parallel())
 
     def fetched(path, **settings):
         batches = iter(load(path, **settings))

@@ -66,7 +66,8 @@ def scores(path, sharding, folder):
         config = make_config(path, max_frames=300, global_batch_size=32, **settings)
         metrics = getattr(yt.metrics, f"{name.title()}Metrics")(records.CLASSES, 9)
         seen, uncut = [], yt.metrics.ClassMetrics(records.CLASSES)
-        with getattr(yt.submission, f"{name.title()}Writer")(folder / f"{name}.csv", 9) as writer:
+        kind = getattr(yt.submission, f"{name.title()}Writer")
+        with kind(folder / f"{name}.csv", 9, range(records.CLASSES)) as writer:
             for batch in yt.load(config, sharding):
                 predictions = predict(batch["video_matrix"])
                 known = [batch[key] for key in ("labels", "label_weights") if key in batch]

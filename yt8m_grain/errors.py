@@ -19,16 +19,6 @@ ACCEPTABLE = (
     "non_finite",
     "overlap",
     "unlabelled",
-    "dropped_frames",
-    "frame_labels",
-    "label_indices",
-    "missing_ids",
-    "one_video",
-    "packed_values",
-    "skipped",
-    "small_cache",
-    "unused_columns",
-    "vocabulary",
 )
 # Remedies that several messages share.
 PER_FRAME_LABELS = (
@@ -37,6 +27,10 @@ PER_FRAME_LABELS = (
 )
 OTHER_CONTAINERS = (
     'Read it in Python and pass its arrays to yt.write: see "Other containers" in docs/own-data.md.'
+)
+TEXT_MATRICES = (
+    'Read each with np.loadtxt and pass them to yt.write: see "Matrices saved as text" in '
+    "docs/own-data.md."
 )
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _LOGIN = re.compile(r"(?<=://)[^\s/]*@")
@@ -77,12 +71,6 @@ def refuse_unless(accepted: Collection[str], word: str, message: str) -> None:
     if word not in accepted:
         remedy = f'If you mean it, set accept="{word}" (for convert, --accept {word}).'
         raise DataError(f"{message} {remedy}")
-
-
-def warn_unless(accepted: Collection[str], word: str, message: str) -> None:
-    """Warns, unless the user has accepted this word."""
-    if word not in accepted:
-        warn(message)
 
 
 def tell(text: str, end: str = "\n") -> None:

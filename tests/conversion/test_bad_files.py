@@ -44,7 +44,7 @@ DAMAGE = {
     "no example": (rewritten(lambda v: [v[0], b"hello, world"]), "record 1: it is not a tf.train"),
     "another dataset": (
         rewritten(lambda v: [{"id": b"x", "mean_rgb": [0.5]}]),
-        "record 0: this is of another dataset",
+        "record 0: it shares no feature",
     ),
     "width between records": (
         rewritten(lambda v: [v[0], v[1] | {"rgb": records.frames(1, 3, 20)}]),
@@ -131,10 +131,7 @@ def test_one_bad_video_costs_one_video(videos, tmp_path, workers):
     with pytest.raises(yt.DataError, match=r"(?s)record 0: it lacks.*'v000'.*record 3: it fails"):
         yt.convert(raw, tmp_path / "data", shard_bytes=1)
     for _ in range(2):
-        with (
-            pytest.warns(UserWarning, match="Left out 3 videos and kept 8"),
-            pytest.warns(UserWarning, match=r"unreadable end of .*part0002.*: 3809 bytes"),
-        ):
+        with pytest.warns(UserWarning, match=r"and 3 more, and kept 8 .* ends .* 3809 bytes"):
             dataset = yt.convert(
                 raw, tmp_path / "data", shard_bytes=1, skip_bad_videos=True, workers=workers
             )

@@ -32,7 +32,7 @@ def test_a_retried_and_duplicated_bundle_changes_nothing(raw, stored, tmp_path):
             list(pool.map(convert_shard, [job for job in sent[::-1] for _ in range(3)]))
 
     driver.convert(
-        TFRecords(discovery.find(raw), ConversionOptions(shard_bytes=1), unreliable),
+        TFRecords(discovery.find(raw), ConversionOptions(shard_bytes=1), runner=unreliable),
         tmp_path / "data",
     )
     assert records.contents(tmp_path / "data") == records.contents(Path(stored))

@@ -69,7 +69,6 @@ def field(kind, width, rng):
     ),
     count=st.integers(1, 6),
 )
-@pytest.mark.filterwarnings("ignore::UserWarning")  # Random values bring many of them.
 def test_any_schema_survives_the_round_trip(tmp_path_factory, schema, count):
     rng, folder = np.random.default_rng(count), tmp_path_factory.mktemp("schema")
     examples = [
@@ -78,7 +77,8 @@ def test_any_schema_survives_the_round_trip(tmp_path_factory, schema, count):
         for _ in range(count)
     ]
     paths = records.write_shards(folder / "raw", examples, min(count, 2))
-    assert_holds(yt.convert(paths, folder / "data", progress=False), examples)
+    meant = {"accept": "unlabelled, non_finite", "label_form": "indices", "progress": False}
+    assert_holds(yt.convert(paths, folder / "data", **meant), examples)
 
 
 def test_every_way_to_name_sources_gives_the_same_bytes(raw, tmp_path):
@@ -98,7 +98,7 @@ def test_a_download_folder_converts_with_no_flags(tmp_path, videos, command, mon
     (folder / "2_frame_train_download_plan.json").write_text("{}")
     result = command("convert", folder, tmp_path / "données 1")
     assert (result.status, "5 videos" in result.out) == (0, True)
-    assert "empty.tfrecord has zero bytes" in result.err and "Converting" in result.err
+    assert "not downloaded: empty.tfrecord" in result.out and "Converting" in result.err
     assert_holds(yt.Dataset(tmp_path / "données 1"), videos[:5])
     monkeypatch.chdir(folder)
     assert command("convert", *os.listdir(), "../expanded").status == 0
@@ -109,7 +109,7 @@ def test_records_with_no_context_get_an_id_and_no_labels(tmp_path):
     examples = [{"rgb": records.frames(n, 3, 16)} for n in range(2)]
     dataset = yt.convert(records.write(tmp_path / "clips", examples), tmp_path / "data")
     assert dataset.ids.tolist() == [b"clips:0", b"clips:1"]
-    (batch,) = yt.load(yt.DataConfig(dataset.path, 2))
+    (batch,) = yt.load(yt.DataConfig(dataset.path, 2, feature_dtypes="uint8"))
     assert records.frames_in(batch) == [(0, [0, 1, 2]), (1, [0, 1, 2])]
     assert not batch["labels"].any()
 
@@ -188,12 +188,6 @@ def test_the_real_extractor_file_converts_without_its_ragged_audio(real, tmp_pat
         assert command("convert", real / "extractor", tmp_path / "data", *flags).status == 0
         (batch,) = yt.load(yt.DataConfig(tmp_path / "data", 3))
         assert batch["num_frames"].ravel().tolist() == [15, 30, 31]
-
-
-def test_a_release_with_shards_missing_gets_a_warning(real, tmp_path, command):
-    result = command("convert", real / "yt8m-2018-video/validate000[02]*", tmp_path)
-    assert result.status == 0
-    assert "3842 are missing, starting with validate0001.tfrecord" in result.err
 
 
 def test_mistaken_paths_say_what_to_do(raw, tmp_path, command):

@@ -72,7 +72,7 @@ def test_after_sigkill_the_same_command_redoes_only_what_is_unfinished(
 def test_workers_die_with_a_killed_parent_and_the_job_can_be_finished(videos, tmp_path):
     raw = records.write_shards(tmp_path / "raw", videos * 8, 150)
     words = "convert", raw[0].parent, tmp_path / "data", "--shard-bytes=1", "--workers=3"
-    with programs.started(*programs.COMMAND, *words) as process:
+    with programs.started(*programs.COMMAND, *words, "--accept=duplicates") as process:
         programs.wait_until(lambda: any(tmp_path.glob("data/videos-*")))
         # From Python 3.14 on, the progress bar's lock also starts Python's resource tracker.
         children = psutil.Process(process.pid).children()
@@ -81,8 +81,8 @@ def test_workers_die_with_a_killed_parent_and_the_job_can_be_finished(videos, tm
         process.communicate()  # The workers hold these pipes until they are gone.
     assert len(workers) == 2  # The parent is the third.
     assert not (tmp_path / "data/manifest.json").exists()
-    convert(raw, tmp_path / "data")
-    convert(raw, tmp_path / "whole")
+    convert(raw, tmp_path / "data", accept="duplicates")
+    convert(raw, tmp_path / "whole", accept="duplicates")
     assert records.contents(tmp_path / "data") == records.contents(tmp_path / "whole")
 
 

@@ -1,6 +1,6 @@
-"""Own data that converts and loads, but is probably not what the user meant."""
+"""Own data that is probably not what the user meant."""
 
-import functools
+import dataclasses
 
 import numpy as np
 import pytest
@@ -17,44 +17,44 @@ def clips(more=lambda n: {}, first=0):
     ]
 
 
-@pytest.mark.parametrize(
-    "more",
-    [
-        lambda n: {"frame_labels": np.arange(4 + n)},
-        lambda n: {"frame_labels": np.zeros((4 + n, 1), np.uint8)},
-        lambda n: {"labels": np.arange(4 + n) % 2},
-    ],
-)
-def test_labels_of_frames_point_to_the_way_that_works(tmp_path, more):
-    with pytest.warns(UserWarning, match="Labels for each frame"):
-        dataset = yt.write(clips(more), tmp_path, accept="label_indices")
-    if "frame_labels" in dataset.schema.fields:
-        config = yt.DataConfig(dataset, 2, feature_names="x,frame_labels", concat_features=False)
-        is_codes = dataset.schema.fields["frame_labels"].dtype == "uint8"
-        notices = pytest.warns if is_codes else functools.partial(pytest.raises, yt.DataError)
-        with notices(match="Labels for each frame"):
-            yt.load(config)
+def test_labels_of_frames_point_to_the_way_that_works(tmp_path):
+    per_frame = clips(lambda n: {"labels": np.arange(4 + n) % 3})
+    with pytest.raises(yt.DataError, match=r"Labels for each frame.*--label-form indices"):
+        yt.write(per_frame, tmp_path)
+    assert yt.write(per_frame, tmp_path, label_form="indices").labels(0).tolist() == [0, 1, 2, 0]
+    for wrong in (np.arange, lambda count: np.zeros((count, 1), np.uint8)):
+        examples = clips(lambda n, wrong=wrong: {"frame_labels": wrong(4 + n)})
+        dataset = yt.write(examples, tmp_path, overwrite=True)
+        with pytest.raises(yt.DataError, match="Labels for each frame"):
+            yt.load(yt.DataConfig(dataset, 2, feature_names="x,frame_labels"))
 
 
 def test_the_same_video_with_other_labels_is_a_duplicate(tmp_path):
     relabelled = clips(lambda n: {"labels": [n + 5]})
-    with pytest.warns(UserWarning, match="1 of the 4 videos .* duplicates.*'c2'"):
+    with pytest.raises(yt.DataError, match=r"1 of the 4 videos .* duplicates.*'c2'"):
         yt.write(clips() + relabelled[2:], tmp_path / "twice")
     paths = [
         yt.write(examples, tmp_path / str(n)).path
         for n, examples in enumerate([clips(), relabelled, clips(first=9)])
     ]
-    with pytest.warns(UserWarning, match="3 of the 6 videos"):
+    with pytest.raises(yt.DataError, match=r"3 of the 6 videos"):
         yt.load(yt.DataConfig(paths[:2], 2))
     assert yt.load(yt.DataConfig(paths[::2], 2)).rows_per_epoch == 6
 
 
-def test_stored_multi_hot_rows_are_noticed_when_they_load(tmp_path):
+def test_multi_hot_rows_among_indices_are_refused_when_written_and_when_loaded(tmp_path):
     examples = clips(lambda n: {"labels": [0, 1, 0] if n else [1]})
-    with pytest.warns(UserWarning, match="only zeros and ones"):
-        stored = yt.write(examples, tmp_path / "a")
-    with pytest.warns(UserWarning, match="Convert it again"):
-        yt.load(yt.DataConfig(stored, 2))
+    with pytest.raises(yt.DataError, match="like a multi-hot row"):
+        yt.write(examples, tmp_path / "a")
+    stored = yt.write(examples, tmp_path / "a", label_form="indices")
+    yt.load(yt.DataConfig(stored, 2))
+    (declared,) = stored.manifests  # The first release stored such rows without a word.
+    origin = dataclasses.replace(declared.origin, accepted=())
+    (tmp_path / "a/manifest.json").write_bytes(
+        dataclasses.replace(declared, origin=origin).to_bytes()
+    )
+    with pytest.raises(yt.DataError, match="Convert it again"):
+        yt.load(yt.DataConfig(tmp_path / "a", 2))
     yt.load(yt.DataConfig(yt.write(clips(lambda n: {"labels": [n % 2]}), tmp_path / "b"), 2))
 
 
@@ -73,7 +73,7 @@ def test_an_array_record_file_is_not_called_damaged(stored, tmp_path):
 
 def test_nan_in_tfrecords_names_the_first_ids(tmp_path):
     videos = [{"id": b"%d" % n, "x": [np.inf if n % 2 else 0.0]} for n in range(4)]
-    with pytest.warns(UserWarning, match=r"2 videos have NaN.*\['1', '3'\]"):
+    with pytest.raises(yt.DataError, match=r"2 videos have NaN.*\['1', '3'\]"):
         yt.convert(records.write_shards(tmp_path / "raw", videos, 2), tmp_path / "data")
 
 
@@ -81,10 +81,9 @@ def test_nan_in_tfrecords_names_the_first_ids(tmp_path):
 def test_long_videos_are_not_cut_in_silence(tmp_path, mode):
     examples = [{"id": n, "x": records.frames(n, 200 + 400 * n, 8)} for n in range(3)]
     dataset = yt.write(examples, tmp_path)
-    with pytest.warns(UserWarning, match="cuts 2 of the 3 videos short, so 56% of all"):
-        yt.load(yt.DataConfig(dataset, 4, **mode))
     longest, number = (
-        iter(yt.load(yt.DataConfig(dataset, 4, max_frames=limit, **mode))) for limit in (None, 1000)
+        iter(yt.load(yt.DataConfig(dataset, 4, max_frames=limit, dtype="uint8", **mode)))
+        for limit in ("auto", 1000)
     )
     np.testing.assert_array_equal(next(longest)["video_matrix"], next(number)["video_matrix"])
     assert longest.get_state() == number.get_state()
@@ -101,6 +100,5 @@ def test_a_long_list_of_ids_is_read_past_its_sample(
     monkeypatch.setattr(id_files, "_HASHED_AT_ONCE", 7)
     ids = [f"absent{n}" for n in range(30)] + ["v003", "b'v020'"]
     (tmp_path / name).write_text(header + "\n".join(map(row.format, ids)))
-    with pytest.warns(UserWarning, match="30 of the 32 include_ids .* 'absent0'"):
-        batches = yt.load(config(include_ids=tmp_path / name, include_video_id=True))
+    batches = yt.load(config(include_ids=tmp_path / name, include_video_id=True))
     assert yt.collect(batches)["video_ids"].ravel().tolist() == [b"v003", b"v020"]

@@ -46,8 +46,7 @@ def download(web, command, tmp_path):
 @pytest.mark.parametrize("flags", [[], ["--workers=2"]])
 def test_it_gives_what_the_script_and_convert_give(mirror, download, web, tmp_path, flags):
     result = download(*flags)
-    assert result.status == 0 and result.err.count("Warning") == 1
-    assert "Only 4 of the 3844 train shards" in result.err
+    assert result.status == 0 and "Warning" not in result.err
     dataset = yt.Dataset(tmp_path / "data")
     assert dataset.fingerprint == mirror.fingerprint and dataset.vocabulary.names[3] == "Concert"
     assert dataset.manifests[0].origin.sources == mirror.manifests[0].origin.sources

@@ -12,12 +12,11 @@ import pytest
 
 import yt8m_grain as yt
 from tests import records
-from yt8m_grain.conversion import workers
+from yt8m_grain.conversion import worker_count
 from yt8m_grain.runtime import machine
 from yt8m_grain.stores import files
 
 KINDS = "tfrecords", "download", "write", "folder", "table", "copy"
-pytestmark = pytest.mark.filterwarnings("ignore:Only . of the 3844")
 
 
 @pytest.fixture
@@ -111,24 +110,15 @@ def test_one_of_many_sources_is_another_job(convert, raw, tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("kind", ["tfrecords", "download"])
-def test_the_work_of_release_0_3_is_guarded_and_finished(convert, kind, tmp_path, monkeypatch):
-    """It has the same receipts but for some keys, and no claim."""
+def test_the_work_of_release_0_3_is_refused_and_kept(convert, kind, tmp_path, monkeypatch):
+    """It has no claim."""
     leave_unfinished(convert, kind, monkeypatch)
-    work = tmp_path / "data/_yt8m-grain-work"
-    (work / "claim.json").unlink()
-    if kind == "download":
-        (work / "request.txt").write_text("2/frame/train --shard 1,1")
-    for path in map(str, work.glob("*.receipt")):
-        receipt = workers.Receipt.load(path)
-        for report in receipt.reports.values():
-            del report["problem"], report["own_labels"]
-            report["last_id"] = "v009"
-        receipt.save(path)
-    with pytest.raises(yt.DataError, match=r"unfinished.*--overwrite"):
-        convert("copy")
-    (first,) = tmp_path.glob("data/videos-00000*")
-    written = first.stat().st_mtime_ns
-    assert len(convert(kind)) == 37 and first.stat().st_mtime_ns == written
+    (tmp_path / "data/_yt8m-grain-work/claim.json").unlink()
+    before = sorted(tmp_path.glob("data/**/*"))
+    with pytest.raises(yt.DataError, match=r"unfinished conversion of release 0.3.*--overwrite"):
+        convert(kind)
+    assert sorted(tmp_path.glob("data/**/*")) == before
+    assert len(convert(kind, overwrite=True)) == 37
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -147,7 +137,7 @@ def test_the_old_dataset_loads_until_the_new_one_is_committed(
     options = {"overwrite": True}
     if kind == "renumbered":  # Its shards are those of the old dataset, under other numbers.
         records.flip(raw[0], 100)
-        kind, options = "tfrecords", options | {"skip_bad": True, "accept": "skipped"}
+        kind, options = "tfrecords", options | {"skip_bad": True}
     for moment in itertools.count():
         folder = shutil.copytree(stored, tmp_path / str(moment))
         countdown, new = iter(range(moment, -1, -1)), None
@@ -160,9 +150,9 @@ def test_the_old_dataset_loads_until_the_new_one_is_committed(
 
 
 @pytest.mark.parametrize("kind", sorted(set(KINDS) - {"download"}))
-def test_a_short_vocabulary_gets_the_same_warning(convert, kind, tmp_path):
+def test_a_short_vocabulary_is_refused(convert, kind, tmp_path):
     (tmp_path / "names.txt").write_text("bell\ndrum\n")
-    with pytest.warns(UserWarning, match="vocabulary"):
+    with pytest.raises(yt.DataError, match="the vocabulary ends at 1"):
         convert(kind, vocabulary=tmp_path / "names.txt")
 
 
@@ -196,5 +186,5 @@ def test_the_default_workers_fit_the_memory_and_the_room_for_drafts(monkeypatch)
     monkeypatch.setattr(machine, "usable_cores", lambda: 112)
     monkeypatch.setattr(machine, "usable_memory", lambda: 2**34)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=2**35))
-    assert workers.usual_count(shards, False, "data") == 32
-    assert workers.usual_count(shards, False, "gs://bucket/data") == 6
+    assert worker_count.usual_count(shards, False, "data") == 32
+    assert worker_count.usual_count(shards, False, "gs://bucket/data") == 6

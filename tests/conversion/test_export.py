@@ -14,10 +14,10 @@ MEANS = {"video_level": True, "features": (("mean_rgb", 1024), ("mean_audio", 12
 AUDIOSET = {"features": (("audio_embedding", 128),), "id_key": "video_id", "max_frames": 10}
 
 
-def assert_round_trip(sources, tmp_path, workload=None):
-    dataset = yt.convert(sources, tmp_path / "data")
+def assert_round_trip(sources, tmp_path, workload=None, **options):
+    dataset = yt.convert(sources, tmp_path / "data", **options)
     exported = yt.export(dataset.path, tmp_path / "back")
-    again = yt.convert(tmp_path / "back", tmp_path / "again")
+    again = yt.convert(tmp_path / "back", tmp_path / "again", **options)
     assert (again.fingerprint, again.schema) == (
         dataset.fingerprint,
         dataset.schema,
@@ -63,8 +63,9 @@ def test_compression_odd_keys_and_missing_ids_come_back(tmp_path):
         "words": (b"a", [b"b", b"c"]),
         "e": (),
     }
-    with pytest.warns(UserWarning, match="No video has labels"):
-        assert_round_trip([records.write(tmp_path / "raw", [example] * 2, "GZIP")], tmp_path)
+    assert_round_trip(
+        [records.write(tmp_path / "raw", [example] * 2, "GZIP")], tmp_path, accept="unlabelled"
+    )
     assert (tmp_path / "back/raw").read_bytes().startswith(b"\x1f\x8b")
 
 

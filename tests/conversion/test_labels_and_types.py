@@ -44,11 +44,12 @@ def test_a_label_that_is_no_class_index_is_refused(tmp_path, label):
         written(tmp_path, [[3], [2.0, label]])
 
 
-def test_labels_that_are_in_doubt_are_kept_and_reported(tmp_path):
-    with pytest.warns(UserWarning, match="2 of 2 examples are only zeros and ones"):
-        assert written(tmp_path, [[0, 1], [1, 0]]) == [[0, 1], [1, 0]]
-    assert written(tmp_path, [[0, 0, 1]], accept="label_indices") == [[0, 0, 1]]
-    with pytest.warns(UserWarning, match="No video has labels, but there is a field 'label'"):
+def test_labels_that_are_in_doubt_are_refused_until_their_form_is_given(tmp_path):
+    with pytest.raises(yt.DataError, match="--label-form multi_hot or --label-form indices"):
+        written(tmp_path, [[0, 1], [1, 0]])
+    assert written(tmp_path, [[0, 1], [1, 0]], label_form="multi_hot") == [[1], [0]]
+    assert written(tmp_path, [[0, 0, 1]], label_form="indices") == [[0, 0, 1]]
+    with pytest.raises(yt.DataError, match=r"No video has labels, but there is a field 'label'"):
         written(tmp_path, ["cat"], "label")
     with pytest.raises(yt.DataError, match=r"example 20 .* the others are multi-hot"):
         written(tmp_path, [[0, 0, 1]] * 20 + [[5]])
@@ -64,7 +65,7 @@ def test_one_odd_first_example_does_not_decide_the_rest(tmp_path):
 
     with pytest.raises(yt.DataError, match=r"example 0 \(id 'odd'\)"):
         yt.write(examples(), tmp_path)
-    with pytest.warns(UserWarning, match="Left out 1 video"):
+    with pytest.warns(UserWarning, match="Left out example 0"):
         dataset = yt.write(examples(), tmp_path, skip_bad=True)
     assert [video["x"][0, 0] for video in dataset] == list(range(99))
 
@@ -113,7 +114,7 @@ def test_timestamps_are_not_dequantized(tmp_path):
     assert (
         first(feature_names="large", concat_features=False)["large"][0].tolist() == large.tolist()
     )
-    with pytest.warns(UserWarning, match="cannot hold exactly"):
+    with pytest.raises(yt.DataError, match=r"float32 would change"):
         first(feature_names="large")
 
 
@@ -133,7 +134,7 @@ def test_a_number_that_jax_would_cut_short_is_an_error(config, tmp_path):
         first(1_700_000_000_000)
     with pytest.raises(yt.DataError, match=r"'mine'.* int32"):
         first(0, [t.PerRow(lambda row, seed: {"mine": -(2**40)})])
-    with pytest.warns(UserWarning, match="rounds to float32"):
+    with pytest.raises(yt.DataError, match=r"does not fit in the float32"):
         first(1_700_000_001.5)
 
 
@@ -162,7 +163,7 @@ def test_a_join_that_is_saved_again_never_gives_other_values(
 
 
 def test_a_submission_tells_small_scores_apart(tmp_path):
-    with yt.submission.VideoWriter(tmp_path / "s.csv") as writer:
+    with yt.submission.VideoWriter(tmp_path / "s.csv", classes=range(3)) as writer:
         writer.update({"video_ids": [b"a"]}, np.float32([[1.23456e-9, 0.5, 2e-8]]))
     assert (tmp_path / "s.csv").read_text().endswith("a,1 0.5 2 2e-08 0 1.23456e-09\n")
 

@@ -49,8 +49,9 @@ def test_labels_attach_by_id_and_videos_without_any_are_counted(tmp_path, text):
     (table := tmp_path / "labels.csv").write_text(text)
     for id in "abc":
         records.write(tmp_path / f"raw/{id}", [{"id": id, "x": [1.0]}] * (1 + (id == "c")))
-    with pytest.warns(UserWarning, match="2 of the 4 videos"):
-        dataset = yt.convert(tmp_path / "raw", tmp_path / "data", labels=table)
+    with pytest.raises(yt.DataError, match="2 of the 4 videos"):
+        yt.convert(tmp_path / "raw", tmp_path / "data", labels=table)
+    dataset = yt.convert(tmp_path / "raw", tmp_path / "data", labels=table, accept="unlabelled")
     assert list(map(sorted, labels_of(dataset))) == [[0, 2], [1], [], []]
 
 
@@ -97,7 +98,9 @@ def test_a_folder_can_have_any_name(raw, tmp_path, command, monkeypatch, name):
     assert "37 videos" in command("convert", f"{folder}/part*", f"{folder}/data").out
     monkeypatch.chdir(folder)
     assert len(yt.convert("*0.tfrecord, *1.tfrecord", "two")) == 19
-    assert len(yt.collect(yt.load(yt.DataConfig(f"{folder}/data", 8)))["labels"]) == 37
+    assert (
+        len(yt.collect(yt.load(yt.DataConfig(f"{folder}/data", 8, dtype="uint8")))["labels"]) == 37
+    )
 
 
 @pytest.mark.parametrize(
@@ -110,7 +113,12 @@ def test_a_folder_can_have_any_name(raw, tmp_path, command, monkeypatch, name):
 )
 def test_the_odd_tables_give_their_right_labels(real, tmp_path, command, name, expected):
     names = real / "vocabulary/audioset_class_labels_indices.csv"
-    assert command("convert", real / f"odd/{name}.csv", tmp_path, "--vocabulary", names).status == 0
+    words = "convert", real / f"odd/{name}.csv", tmp_path
+    result = command(*words, "--vocabulary", names)
+    if name == "blank_first_header":  # Its classes are not AudioSet's.
+        assert "leave --vocabulary out" in result.err
+        result = command(*words)
+    assert result.status == 0
     assert labels_of(yt.Dataset(tmp_path)) == expected
 
 

@@ -26,8 +26,8 @@ def test_a_fixed_range_comes_back_within_one_step(tmp_path):
     dataset = yt.write(examples, tmp_path / "a", quantize={"x": (-1, 9)})
     assert dataset[0]["x"].dtype == np.uint8
     assert abs(collect(dataset, max_frames=100)["video_matrix"] - values).max() <= 10 / 255
-    with pytest.warns(UserWarning, match="Clipped 400 values"):
-        yt.write(examples, tmp_path / "b", quantize={"x": (0, 9)})
+    clipped = yt.write(examples, tmp_path / "b", quantize={"x": (-0.5, 9)})
+    assert "200 values of 'x' were clipped" in clipped.summary
 
 
 def test_own_ranges_come_back_as_floats_and_a_constant_exactly(tmp_path):
@@ -45,11 +45,11 @@ def test_own_ranges_come_back_as_floats_and_a_constant_exactly(tmp_path):
 
 
 def test_a_mismatch_names_the_example_or_is_skipped_and_counted(tmp_path):
-    shapes = [(3, 5), (2, 4), (7, 4), (4,)]
+    shapes = [(3, 5), (2, 4), (7, 4), (5,)]
     examples = [{"id": f"e{n}", "x": np.ones(shape, "f4")} for n, shape in enumerate(shapes)]
     with pytest.raises(yt.DataError, match=r"example 0 \(id 'e0'\).* \(3, 5\), not \(None, 4\)"):
         yt.write(examples, tmp_path, shapes={"x": (None, 4)})
-    with pytest.warns(UserWarning, match="Left out 2 videos"):
+    with pytest.warns(UserWarning, match="and 1 more, and kept 2"):
         dataset = yt.write(examples, tmp_path, shapes={"x": (None, 4)}, skip_bad=True)
     assert dataset.ids.tolist() == [b"e1", b"e2"] and len(dataset.skipped) == 2
 

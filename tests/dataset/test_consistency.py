@@ -8,7 +8,7 @@ import pytest
 import yt8m_grain as yt
 from tests import records, reference
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*shards of the release")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 OLD, NEW = "yt8m-2017-video/validatea0.tfrecord", "yt8m-2018-video/validate0000.tfrecord"
 TEST = "yt8m-2018-video/test0z.tfrecord"
 
@@ -44,8 +44,9 @@ def test_the_two_releases_are_not_mixed_unless_that_is_meant(real, converted, tm
             yt.load(yt.DataConfig(both, 8, num_classes=classes))
     yt.load(yt.DataConfig(both, 8, num_classes=4716, accept="mixed_releases"))
     mixed = yt.convert([real / OLD, real / NEW], tmp_path, accept="mixed_releases")
+    assert len(yt.load(yt.DataConfig(mixed, 8)).classes) == 4716
     with pytest.raises(yt.DataError, match="mixes the 2017 and 2018"):
-        yt.load(yt.DataConfig(mixed, 8))
+        yt.load(yt.DataConfig(mixed, 8, num_classes=3862))
 
 
 def test_test_shards_beside_labelled_ones_are_refused(real, converted, tmp_path, command):

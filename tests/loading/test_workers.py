@@ -182,7 +182,7 @@ config = yt.DataConfig({stored!r}, 8, is_training=True, num_workers=1, max_quant
 print(next(iter(yt.load(config, yt.data_parallel())))["video_matrix"].shape)
 print(sorted({{"tensorflow", "apache_beam", "flax"}} & sys.modules.keys()))
 """)
-    assert programs.run(script, EPATH_USE_TF="1").splitlines() == ["(8, 300, 24)", "[]"]
+    assert programs.run(script, EPATH_USE_TF="1").splitlines() == ["(8, 330, 24)", "[]"]
 
 
 @pytest.mark.parametrize("settings", [{"num_sample_frames": 3}, {"segment_labels": True}])

@@ -93,7 +93,8 @@ def test_a_dense_run_makes_few_requests_and_serves_a_sparse_one(epochs):
 
 
 def test_pieces_of_the_same_dataset_make_room_if_the_run_does_not_use_them(epochs, size):
-    epochs(cache_bytes=size // 7, accept="small_cache")
+    with pytest.warns(UserWarning, match="does not fit in its cache"):
+        epochs(cache_bytes=size // 7)
     for fold in (0, 1):
         epochs(cache_bytes=size // 7, num_folds=10, folds=[fold])
         assert epochs(cache_bytes=size // 7, num_folds=10, folds=[fold])["shard_requests"] == 0

@@ -54,7 +54,7 @@ def suggested(command, source, path):
 
 def test_packed_floats_are_noticed(convert, command, tmp_path):
     assert convert("packed_floats.tfrecord").status == 0
-    with pytest.warns(UserWarning, match="Set feature_dtypes to float32"):
+    with pytest.raises(yt.DataError, match=r"look like packed floats"):
         first_batch(tmp_path / "out")
     config = suggested(command, "packed_floats.tfrecord", tmp_path / "out")
     assert config["feature_dtypes"] == ["float32"]
@@ -69,7 +69,7 @@ def test_codes_in_the_context_get_a_config(convert, command, tmp_path):
 
 
 def test_a_serialized_tensor_never_loads_its_header(convert, tmp_path):
-    assert "serialize_tensor" in convert("serialized_tensor.tfrecord").err
+    assert "serialize_tensor" in convert("serialized_tensor.tfrecord").out
     for settings in ({}, {"feature_names": "emb", "feature_dtypes": "uint8"}):
         with pytest.raises(yt.DataError, match=r"serialize_tensor.*Other containers"):
             first_batch(tmp_path / "out", **settings)
@@ -103,12 +103,25 @@ LABELLED = "abc.tfrecord --labels "
         ),
         (
             LABELLED + "present_absent.tsv",
-            0,
+            1,
             ["'present'", "--where"],
-            "--where present=PRESENT",
+            "--where present=PRESENT --accept unlabelled",
             [[4], [], [2]],
         ),
-        (LABELLED + "relevance.csv", 0, ["'relevance'"], "--where relevance>=0.5", [[4], [], [2]]),
+        (
+            LABELLED + "relevance.csv",
+            1,
+            ["'relevance'"],
+            "--where relevance>=0.5 --accept unlabelled",
+            [[4], [], [2]],
+        ),
+        (
+            LABELLED + "relevance.csv",
+            1,
+            ["relevance!=none"],
+            "--where relevance!=none",
+            [[4, 6], [2], [2]],
+        ),
         (
             LABELLED + "headerless_labels.csv",
             1,
@@ -170,10 +183,10 @@ def test_marks_in_another_order_are_numbered_by_the_vocabulary(convert, tmp_path
     assert yt.collect(yt.load(config))["video_ids"].ravel().tolist() == [b"a.npy", b"c.npy"]
 
 
-def test_nan_and_an_empty_list_get_warnings(convert, tmp_path):
+def test_nan_and_an_empty_list_are_refused(convert, tmp_path):
     assert "The first are ['b']" in convert("nan_file.csv").err
-    assert "Warning" not in convert("nan_file.csv --overwrite --accept non_finite").err
-    with pytest.warns(UserWarning, match="is empty"):
+    assert convert("nan_file.csv --accept non_finite").status == 0
+    with pytest.raises(yt.DataError, match=r"is empty"):
         first_batch(tmp_path / "out", exclude_ids="no_ids.txt")
 
 

@@ -1,6 +1,5 @@
 """A file of ids or classes, however it was saved, is never taken as a value or misread."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +7,7 @@ import pytest
 
 import yt8m_grain as yt
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore:.*shards of the release")
+pytestmark = pytest.mark.filterwarnings("error")
 
 
 def kept(config, **settings):
@@ -50,9 +49,9 @@ def test_files_and_ids_can_be_listed_together(config, tmp_path):
     assert kept(config, include_ids=[*files, "v001"]) == ["v001", "v002", "v011"]
 
 
-def test_an_empty_file_leaves_nothing_out(config, tmp_path):
-    empty = saved(tmp_path, "\n", "none.txt")
-    assert len(kept(config, exclude_ids=empty, accept="missing_ids")) == 37
+def test_an_empty_file_is_refused(config, tmp_path):
+    with pytest.raises(yt.DataError, match="is empty"):
+        kept(config, exclude_ids=saved(tmp_path, "\n", "none.txt"))
 
 
 def test_the_real_hold_out_is_left_out(real, converted):
@@ -71,8 +70,8 @@ def test_a_missing_file_is_an_error(config, option, name):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("id,name\n1,v002\n2,v011\n", "0 ids in column 1 .* but 2 in the column 'name'"),
-        ("cat,v002\ndog,v011\n", "but 2 in the column number 2"),
+        ("id,name\n1,v002\n2,v011\n", "None of the 2 .* such as '1'.* the header `id`"),
+        ("cat,v002\ndog,v011\n", "such as 'cat'.* the header `id`"),
         ("id\nv002\n".encode("utf-16"), "Save it as UTF-8"),
         ("id\nv002\n".encode("utf-16-le"), "Save it as UTF-8"),
     ],
@@ -82,17 +81,14 @@ def test_a_table_that_would_be_misread_is_refused(config, tmp_path, text, messag
         yt.load(config(exclude_ids=saved(tmp_path, text)))
 
 
-def test_an_id_that_a_spreadsheet_ruined_is_reported(config, tmp_path):
-    with pytest.warns(UserWarning, match="1 of the 2 exclude_ids .* such as '#NAME"):
+def test_an_id_that_a_spreadsheet_ruined_is_refused(config, tmp_path):
+    with pytest.raises(yt.DataError, match=r"#NAME.*a spreadsheet"):
         yt.load(config(exclude_ids=saved(tmp_path, "#NAME?\nv002\n")))
 
 
 def test_an_id_that_looks_like_a_file_is_an_id(tmp_path):
     dataset = yt.write([{"id": f"{n}.npy", "x": [1.0]} for n in range(3)], tmp_path)
-    with pytest.warns(UserWarning, match="1 of the 2"):
-        assert (
-            yt.load(yt.DataConfig(dataset, 2, exclude_ids=["1.npy", "7.npy"])).rows_per_epoch == 2
-        )
+    assert yt.load(yt.DataConfig(dataset, 2, exclude_ids=["1.npy", "7.npy"])).rows_per_epoch == 2
 
 
 NAMES = yt.Vocabulary(
@@ -132,12 +128,10 @@ def test_a_comma_in_a_name_does_not_split_it(config):
 
     assert classes("cat,Male speech, man speaking, 9") == [4, 7, 9]
     assert classes("Dog, Cat;") == [5] and classes(["Dog", "Cat"]) == classes("Dog;Cat") == [3, 4]
-    with pytest.warns(UserWarning, match="'Dog, Cat' is read as several classes"):
-        assert classes("Dog, Cat") == [3, 4]
+    with pytest.raises(yt.DataError, match=r"'Dog, Cat' could be several classes"):
+        classes("Dog, Cat")
 
 
-def test_a_vocabulary_with_pandas_index_keeps_its_own_numbers(real):
-    with warnings.catch_warnings(record=True) as said:
-        warnings.simplefilter("always")
-        assert yt.Vocabulary.from_csv(real / "odd/reset_index_vocabulary.csv").names[3] == "Concert"
-    assert "Two columns" in str(said[0].message)
+def test_a_vocabulary_with_two_indices_is_refused(real):
+    with pytest.raises(yt.DataError, match=r"Two columns .* 'label_id' and 'index'"):
+        yt.Vocabulary.from_csv(real / "odd/reset_index_vocabulary.csv")

@@ -74,8 +74,10 @@ def test_a_cell_that_fits_two_ids_is_refused_if_it_rivals_their_own():
 def test_nested_files_keep_their_folders(convert, as_records, tmp_path):
     found = labels(convert(NESTED, as_records, labels="nested_all.csv"))
     assert found == {"up/001": [0], "up/002": [0], "down/001": [1], "down/003": [1]}
-    with pytest.warns(UserWarning, match="1 of the 4 videos are not in .* 'down/001'"):
-        assert labels(convert(NESTED, as_records, labels="nested_some.csv"))["down/001"] == []
+    with pytest.raises(yt.DataError, match=r"1 of the 4 videos without .* 'down/001'"):
+        convert(NESTED, as_records, labels="nested_some.csv")
+    kept = convert(NESTED, as_records, labels="nested_some.csv", accept="unlabelled")
+    assert labels(kept)["down/001"] == []
     for rows, message in [
         ("001,0", "fits both of the ids"),
         ("003.wav,0\n003.mp3,1", "labels differ"),
@@ -86,8 +88,7 @@ def test_nested_files_keep_their_folders(convert, as_records, tmp_path):
 
 
 def test_a_row_is_not_used_for_a_second_video(convert):
-    with pytest.warns(UserWarning, match="1 of the 2 videos are not in"):
-        found = labels(convert(["take", "take.alt"], labels="dotted.csv"))
+    found = labels(convert(["take", "take.alt"], labels="dotted.csv", accept="unlabelled"))
     assert found == {"take": [5], "take.alt": []}
     with pytest.raises(yt.DataError, match=r"no row for the id 'take\.alt'"):
         convert(["take", "take.alt"], as_records=True, labels="dotted.csv")
@@ -107,14 +108,17 @@ def test_lists_weights_and_joins_match_paths_too(own, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"labels": "stray_id.csv"}, "nearly so: it has 'B', and the sources have 'b'"),
-        ({"labels": "folds.csv", "where": "fold=1"}, "2 videos with no labels, such as 'c', 'd'"),
-        ({"labels": "fold_beside_marks.csv"}, r"\['fold'\].*--label-column"),
+        ({"labels": "stray_id.csv"}, "nearly so: it has 'B', and the data has 'b'"),
+        (
+            {"labels": "folds.csv", "where": "fold=1"},
+            "2 of the 4 videos without labels, such as 'c', 'd'",
+        ),
+        ({"labels": "fold_beside_marks.csv"}, r"\['fold'\].*--label-column dog,cat"),
         ({"labels": "empty_labels.csv"}, "No video has a label"),
     ],
 )
-def test_what_may_be_meant_otherwise_gets_a_warning(convert, options, message):
-    with pytest.warns(UserWarning, match=message):
+def test_what_may_be_meant_otherwise_is_refused(convert, options, message):
+    with pytest.raises(yt.DataError, match=message):
         convert(**options)
 
 
@@ -123,7 +127,7 @@ def test_what_may_be_meant_otherwise_gets_a_warning(convert, options, message):
     [
         ({"labels": "decimal_comma.csv"}, "decimal comma"),
         ({"labels": "annotations.json"}, "Labels from JSON"),
-        ({"vocabulary": "key_and_category.csv"}, "'category'.*'key' the names"),
+        ({"vocabulary": "key_and_category.csv"}, "'category'.*'key'.* `name`"),
         ({"vocabulary": "classes.yml"}, "a YAML list"),
         ({"vocabulary": "error_page.csv"}, "a web page"),
     ],
@@ -172,7 +176,7 @@ def test_arrays_with_time_last_or_a_whole_split_are_pointed_to_a_recipe(tmp_path
     with pytest.raises(yt.DataError, match="Arrays with time last"):
         yt.convert(tmp_path / "*.npy", tmp_path / "a", skip_bad=True, accept="unlabelled")
     np.savez(tmp_path / "split.npz", x=np.ones((50, 8)), y=np.arange(50))
-    with pytest.warns(UserWarning, match=r"only one video.*yt\.write"):
+    with pytest.raises(yt.DataError, match=r"only one video.*yt\.write"):
         yt.convert(tmp_path / "split.npz", tmp_path / "b")
 
 
@@ -183,3 +187,12 @@ def test_the_vocabulary_of_the_segment_classes_fits_rated_data(real, tmp_path):
     video["segment_labels"] = np.full_like(video["segment_labels"], 3)
     source = records.write(tmp_path / "rated", [video])
     assert "num_classes: 3862" in yt.convert(source, tmp_path / "data", vocabulary=names).summary
+
+
+def test_the_remedies_for_folds_give_the_right_labels(convert):
+    assert labels(convert(labels="folds.csv", where="fold=1", skip_unlabelled=True)) == {
+        "a": [0],
+        "b": [1],
+    }
+    marks = convert(labels="fold_beside_marks.csv", label_column="dog,cat")
+    assert labels(marks) == {"a": [0], "b": [1], "c": [0, 1], "d": [1]}

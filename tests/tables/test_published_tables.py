@@ -59,7 +59,6 @@ def test_each_layout_gives_the_same_labels(labels, text, options):
         ({"where": "scor=1"}, "Did you mean 'score'"),
         ({"where": "score=9"}, r"No row .* such values as \['1', 'n/a'\]"),
         ({"where": "score<=1"}, "line 3: the column 'score' has 'n/a'"),
-        ({"id_column": "score"}, "has no id of the sources"),
         ({"label_column": "score"}, "line 3: .*no class called 'n/a'.*column 'score'"),
     ],
 )
@@ -68,11 +67,14 @@ def test_a_wrong_declaration_is_explained(labels, options, message):
         labels("id,label,score\na,0,1\nb,1,n/a\nc,1,1\n", **options)
 
 
-def test_what_could_be_meant_otherwise_is_said(labels):
+def test_what_could_be_meant_otherwise_is_refused(labels):
     text = "id,dog,loud,genre\na,1,0,rock\nb,0,1,pop\nc,1,1,pop\n"
-    with pytest.warns(UserWarning, match=r"\['genre'\] could also hold the labels"):
-        assert labels(text) == [[0], [3], [0, 3]]
-    assert labels(text, accept="unused_columns") == labels(text.replace("genre", "note"))
+    with pytest.raises(yt.DataError, match=r"\['genre'\] could also .* --label-column dog,loud"):
+        labels(text)
+    assert labels(text, label_column="dog,loud") == [[0], [3], [0, 3]]
+    assert labels(text.replace("genre", "note")) == [[0], [3], [0, 3]]
+    with pytest.raises(yt.DataError, match="has no id of the sources"):
+        labels("id,label,n\na,0,1\nb,1,2\n", id_column="n")
     with pytest.raises(yt.DataError, match=r"matches both 'a.wav' and 'a.mp4'"):
         labels("id,label\na.wav,0\na.mp4,1\n")
     segments = '# YTID, start_seconds, end_seconds, positive_labels\na, 0, 9, "0"\na, 9, 19, "2,3"'

@@ -65,7 +65,7 @@ def test_a_best_step_that_was_moved_away_is_forgotten(resume, config, tmp_path):
 
 
 def test_a_rerun_without_the_average_leaves_the_best_score_true(config, tmp_path):
-    rows = config(max_frames=2)
+    rows = config(max_frames=2, accept="overlap")
     for decay in (0.9, 0):
         train.train(rows, tmp_path, train.Options(steps=8, ema=decay, keep_best="loss"), rows)
     recorded = json.loads((tmp_path / "best.json").read_text())["value"]

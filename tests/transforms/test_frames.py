@@ -9,7 +9,7 @@ import yt8m_grain as yt
 from tests import records, reference
 from tests.loading.test_state import check_resuming
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*shards of the release")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
 def collect(config, sharding=None, **settings):

@@ -61,5 +61,5 @@ def describe(video: dict[str, Any], schema: Schema, vocabulary: Vocabulary) -> I
 def _span(array: np.ndarray) -> str:
     if not array.size:
         return "empty"
-    form = ".4g" if array.dtype.kind == "f" else "d"
+    form = ".4g" if array.dtype.kind in "fV" else "d"
     return f"from {array.min().item():{form}} to {array.max().item():{form}}"

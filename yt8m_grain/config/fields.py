@@ -4,13 +4,26 @@ import dataclasses
 import functools
 import inspect
 import textwrap
-from collections.abc import Iterable
-from typing import Any, Literal, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from yt8m_grain.config.kinds import Kind
 from yt8m_grain.errors import DataError, nearest
 
 T = TypeVar("T")
+
+
+class Flag(NamedTuple):
+    """How an option is given on the command line. One that has no `metavar` is a switch."""
+
+    metavar: str = ""
+    parse: Callable[[str], Any] = str
+    repeats: bool = False  # Whether it can be given several times. Pairs then make a dict.
+    name: str = ""
+
+    def of(self, option: str) -> str:
+        """The flag of the option with this name."""
+        return self.name or f"--{option.replace('_', '-')}"
 
 
 def setting(
@@ -41,10 +54,15 @@ def documented(cls: type[T]) -> type[T]:
         construct(self, *arguments, **settings)
 
     cls.__init__ = checked  # type: ignore[method-assign, assignment]
+    cls.__doc__ = with_help(cls.__doc__, fields)
+    return cls
+
+
+def with_help(docstring: str | None, fields: Iterable[dataclasses.Field[Any]]) -> str:
+    """The docstring, with the help of these fields in place of `{fields}`."""
     indents: Any = {"initial_indent": " " * 4, "subsequent_indent": " " * 8}
     lines = [textwrap.fill(f"{f.name}: {f.metadata['help']}", 90, **indents) for f in fields]
-    cls.__doc__ = inspect.cleandoc(cls.__doc__ or "").replace("{fields}", "\n".join(lines).lstrip())
-    return cls
+    return inspect.cleandoc(docstring or "").replace("{fields}", "\n".join(lines).lstrip())
 
 
 def refuse_unknown(keys: Iterable[str], cls: Any) -> None:

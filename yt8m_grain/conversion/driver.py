@@ -1,26 +1,29 @@
 """The one way to convert: claim the folder, guard unfinished work, write, check and commit."""
 
+import contextlib
 import dataclasses
 import json
-import tempfile
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from yt8m_grain.conversion import checks, summary
+from yt8m_grain.conversion import refusals, summary
+from yt8m_grain.conversion.judging import Rules
 from yt8m_grain.conversion.options import ConversionOptions
+from yt8m_grain.conversion.packed_bytes import Packing
 from yt8m_grain.conversion.summary import Interpretation
-from yt8m_grain.conversion.workers import Receipt
+from yt8m_grain.dataset import duplicates, opening
 from yt8m_grain.dataset.dataset import Dataset
-from yt8m_grain.errors import DataError, tell
+from yt8m_grain.errors import DataError, tell, warn
 from yt8m_grain.format import index
 from yt8m_grain.format.destination import OVERWRITE, Destination, claim
-from yt8m_grain.format.manifest import FORMAT, Origin
+from yt8m_grain.format.manifest import FORMAT, Manifest, Origin, StoredFile
 from yt8m_grain.format.schema import Schema
 from yt8m_grain.format.shard_writer import WrittenShard
-from yt8m_grain.runtime import threads
 from yt8m_grain.stores import files
 from yt8m_grain.tables.vocabulary import Vocabulary, as_vocabulary
 
+UNWRITTEN = "DESTINATION"
+VOCABULARY = "vocabulary.csv"
 _CLAIM = "claim.json"
 _MOST_NOTED_INPUTS = 2**13
 
@@ -41,26 +44,38 @@ class Source:
         kind: What sort of source it is.
         inputs: The names of what it reads. A rerun of the same job has most of them again.
         interpretation: How it reads them, for the summary.
-        packed: What each field of bytes seems to hold, once it has been written.
+        packed: What each field of bytes seems to hold, once it has been surveyed.
+        saves_vocabulary: Whether the names of the classes are also saved as a table.
     """
 
     kind = ""
+    saves_vocabulary = False
 
     def __init__(self, inputs: Sequence[str], options: ConversionOptions) -> None:
         self.inputs, self.options = list(map(files.public, inputs)), options
         self.vocabulary: Vocabulary | None = as_vocabulary(options.vocabulary)
         self.interpretation = Interpretation()
-        self.packed: dict[str, str] = {}
+        self.packed: dict[str, Packing] = {}
 
     def write(self, place: Destination) -> Written:
         raise NotImplementedError
 
+    def scan(self) -> Written:
+        """Reads all the videos and writes nothing. The columns are those of a `Census`."""
+        raise NotImplementedError
+
     def difference(self, finished: Dataset) -> str | None:
         """How a finished dataset differs from what this would write, if it does."""
-        ours = counted(self)
+        ours = scanned(self)
         if (ours.fingerprint, ours.schema) != (finished.fingerprint, finished.schema):
             return "already holds a dataset, of other sources or options"
         return None
+
+    def rules(self, schema: Schema | None, skips_bad: bool) -> Rules:
+        options = self.options
+        skips_non_finite = skips_bad and "non_finite" not in options.accept
+        are_indices = options.label_form == "indices"
+        return Rules(schema, skips_bad, skips_non_finite, options.skip_unlabelled, are_indices)
 
 
 @dataclasses.dataclass
@@ -106,20 +121,20 @@ def convert(source: Source, destination: files.PathLike) -> Dataset:
         else:
             _write(source, place)
     dataset = Dataset([place.folder])
-    checks.warn_of(dataset, options.accepted)
+    _warn_of_skipped(dataset)
     dataset.summary = summary.of_conversion(dataset, source.interpretation)
     if options.progress if options.summary is None else options.summary:
         tell(f"{dataset.path}: {len(dataset)} videos\n{dataset.summary}")
     return dataset
 
 
-def counted(source: Source) -> Dataset:
-    """What converting would give, but without its records. It takes a temporary folder."""
-    with tempfile.TemporaryDirectory(prefix="yt8m-grain-") as folder:
-        _write(source, Destination(folder, overwrite=False, only_counts=True))
-        dataset = Dataset([folder])
-        dataset.path = "DESTINATION"
-        _ = dataset.vocabulary  # It is read while its file is still there.
+def scanned(source: Source) -> Dataset:
+    """What converting would give, with an index but no records."""
+    _, columns, schema, origin = source.scan()
+    stored = StoredFile("", 0, "", len(columns["video/digest"]))
+    described = Manifest(schema, stored, {"video": [], "segment": []}, origin)
+    dataset = Dataset(opening.joined([UNWRITTEN], [described], [columns]))
+    dataset.vocabulary = source.vocabulary
     return dataset
 
 
@@ -129,10 +144,42 @@ def _write(source: Source, place: Destination) -> None:
     _Claim(source.kind, inputs, source.options.choices()).save(place)
     try:
         written = source.write(place)
+        staged = place.stage(*written, source.vocabulary)
+        dataset = Dataset(opening.joined([place.folder], [staged], [written.columns]), None, 0)
+        if source.kind != FORMAT:  # A copy has the videos of a dataset that exists already.
+            refusals.check_whole(dataset, source.options.accept)
+            duplicates.check_videos(dataset, source.options.accept)
     except DataError:
         _Claim(source.kind, inputs, None).save(place)
         raise
-    place.commit(*written, source.vocabulary)
+    if source.saves_vocabulary and source.vocabulary:
+        _save_vocabulary(source.vocabulary, place)
+    place.commit(staged)
+
+
+def _save_vocabulary(vocabulary: Vocabulary, place: Destination) -> None:
+    """Saves the names for people and for `--vocabulary`, unless the user has such a file there."""
+    path = f"{place.folder}/{VOCABULARY}"
+    ours = [vocabulary]
+    with contextlib.suppress(DataError):
+        ours += filter(None, [Dataset([place.folder], cache_bytes=0).vocabulary])
+    if files.entry(path) is None or files.read(path) in map(Vocabulary.to_csv, ours):
+        place.write(VOCABULARY, vocabulary.to_csv())
+    else:
+        warn(f"{path} is not ours, so it stays. It is not the vocabulary that the dataset keeps.")
+
+
+def _warn_of_skipped(dataset: Dataset) -> None:
+    if dataset.skipped:
+        first, *rest = dataset.skipped
+        others = f" and {len(rest)} more" if rest else ""
+        lost = sum(entry.get("bytes", 0) for entry in dataset.skipped)
+        ends = f" The unreadable ends of files have {lost} bytes, with any number of videos."
+        warn(
+            f"Left out {first['name']}{others}, and kept {len(dataset)} videos: see "
+            f"Dataset.skipped. In the first, {first['problem'].rstrip('.')}."
+            + (ends if lost else "")
+        )
 
 
 def _other_work(place: Destination, source: Source) -> str | None:
@@ -142,20 +189,5 @@ def _other_work(place: Destination, source: Source) -> str | None:
     try:
         earlier = _Claim(**json.loads(files.read(f"{place.work}/{_CLAIM}")))
     except (FileNotFoundError, ValueError):
-        return _other_work_of_earlier_release(place, source)
+        return "an unfinished conversion of release 0.3 or earlier, which only that can finish"
     return earlier.difference(source)
-
-
-def _other_work_of_earlier_release(place: Destination, source: Source) -> str | None:
-    """Release 0.3 wrote no claim, but a download's request and the receipts name the inputs."""
-    paths = [f"{place.work}/{name}" for name in files.listing(place.work)]
-    request = f"{place.work}/request.txt"
-    if request in paths:
-        return _Claim("download", [files.read(request).decode()], None).difference(source)
-    receipts = threads.overlap(Receipt.load, [p for p in paths if p.endswith(".receipt")], 16)
-    if not receipts:
-        return None  # Such shards are of arrays, which always start over.
-    inputs = [path for receipt in receipts for path in receipt.reports]
-    if inputs:
-        return _Claim("tfrecord", inputs, None).difference(source)
-    return None if source.kind == FORMAT else "an unfinished copy of a dataset"

@@ -190,7 +190,7 @@ def _fill(feature: Any, value: Any) -> None:
         feature.bytes_list.value.extend([value] if isinstance(value, bytes) else value)
     elif value.dtype == np.uint8:
         feature.bytes_list.value.append(value.tobytes())
-    elif value.dtype.kind == "f":
+    elif value.dtype.kind in "fV":  # NumPy counts bfloat16 as void.
         feature.float_list.SetInParent()
         feature.float_list.value.extend(value.ravel().tolist())
     else:

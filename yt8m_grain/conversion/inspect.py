@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from yt8m_grain.conversion import checks, driver, summary
+from yt8m_grain.conversion import driver, refusals, summary
 from yt8m_grain.conversion.arrays.datasets import upgrade_advice
 from yt8m_grain.conversion.options import ConversionOptions
 from yt8m_grain.conversion.summary import Interpretation
@@ -31,7 +31,7 @@ class Inspection(NamedTuple):
 
     def __str__(self) -> str:
         found = self.facts
-        is_stored = self.dataset.path != "DESTINATION"
+        is_stored = self.dataset.path != driver.UNWRITTEN
         after = "" if is_stored else " after `yt8m-grain convert SOURCES DESTINATION`"
         lines = [
             f"Kind: {found.kind} level, {_FORMS[self.format]}",
@@ -57,15 +57,15 @@ def of_source(
     problem = None
     try:
         source = make_source(options)
-        dataset = driver.counted(source)
-        checks.warn_of(dataset, options.accepted)
+        dataset = driver.scanned(source)
+        refusals.check_whole(dataset, options.accept)
     except DataError as refusal:
         problem = str(refusal)
-        quiet = [word for word in ACCEPTABLE if word != "label_indices"] + [*options.accepted]
-        lenient = dataclasses.replace(options, skip_bad=True, skip_bad_videos=True, accept=quiet)
         try:
-            source = make_source(lenient)
-            dataset = driver.counted(source)
+            source = make_source(
+                dataclasses.replace(options, skip_bad=True, skip_bad_videos=True, accept=ACCEPTABLE)
+            )
+            dataset = driver.scanned(source)
         except DataError:
             raise refusal from None
     found = summary.facts_of(dataset, source.packed, source.interpretation.width)

@@ -1,45 +1,122 @@
-"""The options that every kind of conversion takes, checked and in one form."""
+"""The options of a conversion. The functions' keywords and the command's flags come from here."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from yt8m_grain.config import kinds
+from yt8m_grain.config.fields import Flag, with_help
 from yt8m_grain.conversion.arrays.packing import Quantization, Shape
 from yt8m_grain.conversion.tfrecords.label_tables import LabelTable
 from yt8m_grain.conversion.tfrecords.parser import Parser
+from yt8m_grain.dataset.consistency import DECLARED_INDICES
 from yt8m_grain.errors import DataError, without_secrets
 from yt8m_grain.stores import files
+from yt8m_grain.tables import label_rows
 from yt8m_grain.tables.layout import Layout
+from yt8m_grain.tables.vocabulary import Vocabulary
 
+F = TypeVar("F", bound=Callable[..., Any])
+Names = str | Sequence[str]
+
+# Groups of options. Not every kind of source takes each.
 FOR_RECORDS = ("features", "exclude", "id_field", "label_field")
 FOR_ARRAYS = ("shapes", "quantize")
+FOR_TABLES = Layout._fields
+FOR_SKIPPING = ("skip_bad", "skip_bad_videos", "skip_unlabelled")
+FOR_LABELS = ("vocabulary", "label_form")
+FOR_WRITING = ("overwrite", "shard_bytes")
+FOR_ALL = ("accept", "progress", "summary")
 
 
-@dataclasses.dataclass(frozen=True)
+def _option(default: Any, help: str, flag: Flag | None = Flag()) -> Any:  # noqa: B008
+    return dataclasses.field(default=default, metadata={"help": help, "flag": flag})
+
+
+def _shape(text: str) -> tuple[str, list[int]]:
+    name, sizes = text.split("=")
+    return name, [int(size) for size in sizes.split(",")]
+
+
+def _quantization(text: str) -> tuple[str, Any]:
+    name, how = text.lower().split("=")
+    return name, how if how == "minmax" else tuple(map(float, how.split(",")))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ConversionOptions:
-    """A conversion's options, each of which `convert` documents."""
-
-    features: str | Sequence[str] | None = None
-    exclude: str | Sequence[str] = ()
-    id_field: str | None = None
-    label_field: str | None = None
-    labels: files.PathLike | None = None
-    vocabulary: Any = None
-    id_column: str | None = None
-    label_column: str | Sequence[str] | None = None
-    columns: str | Sequence[str] | None = None
-    where: str | Sequence[str] = ()
-    shapes: Mapping[str, Shape] | None = None
-    quantize: Mapping[str, Quantization] | None = None
-    skip_bad: bool = False
-    skip_bad_videos: bool = False
-    overwrite: bool = False
-    shard_bytes: int | None = None
-    accept: str | Sequence[str] = ()
-    workers: int | None = None
-    progress: bool = False
-    summary: bool | None = None
+    features: Names | None = _option(
+        None,
+        "Keeps only these fields, besides the id, the labels and the ratings.",
+        Flag("NAME,...", repeats=True),
+    )
+    exclude: Names = _option((), "Leaves these fields out.", Flag("NAME,...", repeats=True))
+    id_field: str | None = _option(
+        None, "The id's key, if it is not id, video_id or example/id.", Flag("KEY")
+    )
+    label_field: str | None = _option(
+        None, "The labels' key, if it is not labels, clip/label/index or label.", Flag("KEY")
+    )
+    labels: files.PathLike | None = _option(
+        None, "A table of ids and labels, for videos that have no labels.", Flag("TABLE")
+    )
+    vocabulary: files.PathLike | Vocabulary | None = _option(
+        None,
+        "The names of the classes, which the dataset keeps. It gives indices to a table's names.",
+        Flag("TABLE"),
+    )
+    label_form: str | None = _option(
+        None, "Says whether labels of zeros and ones are indices or multi_hot rows.", Flag("FORM")
+    )
+    id_column: str | None = _option(None, "The table's column of ids.", Flag("NAME"))
+    label_column: Names | None = _option(
+        None, "The table's column of labels, or several that each mark one class.", Flag("NAME")
+    )
+    columns: Names | None = _option(
+        None, "The names of the table's columns, if it has no header.", Flag("NAME,...")
+    )
+    where: Names = _option(
+        (),
+        "Conditions such as split=train or score>=0.5. Only the rows that meet all are used.",
+        Flag("COLUMN=VALUE", repeats=True),
+    )
+    shapes: Mapping[str, Shape] | None = _option(
+        None,
+        "The shape of a named field, whose first size may be None or -1. Frames that were "
+        "flattened are reshaped to it. The width of a TFRecord's bytes is in bytes.",
+        Flag("NAME=-1,WIDTH", _shape, repeats=True, name="--shape"),
+    )
+    quantize: Mapping[str, Quantization] | None = _option(
+        None,
+        "Float arrays to store as uint8: between a fixed low and high, or with minmax between each "
+        "array's own extremes.",
+        Flag("NAME=LOW,HIGH", _quantization, repeats=True),
+    )
+    skip_bad: bool = _option(
+        False, "Leaves out bad files, rows or examples, and lists them in Dataset.skipped."
+    )
+    skip_bad_videos: bool = _option(
+        False, "Leaves out bad videos, and keeps the rest of their files."
+    )
+    skip_unlabelled: bool = _option(False, "Leaves out the videos that have no labels.")
+    accept: Names = _option(
+        (), "Lifts the refusals that name these words.", Flag("WORD", repeats=True)
+    )
+    overwrite: bool = _option(
+        False, "Replaces another dataset, once the new one is whole. Only our files are deleted."
+    )
+    shard_bytes: int | None = _option(
+        None, "The size to aim for in a shard. A source file is never split.", Flag("N", int)
+    )
+    workers: int | None = _option(
+        None, "The count of processes. The result does not depend on it.", Flag("N", int)
+    )
+    progress: bool = _option(True, "Shows a progress bar on stderr.", None)
+    summary: bool | None = _option(
+        None, "Prints on stderr what was read and how. The default follows `progress`.", None
+    )
 
     def __post_init__(self) -> None:
         if self.workers is not None and self.workers < 1:
@@ -50,16 +127,14 @@ class ConversionOptions:
             raise DataError(
                 f"shard_bytes is {self.shard_bytes}. Give a positive size, or leave it out."
             )
-
-    @classmethod
-    def of(cls, arguments: Mapping[str, Any]) -> "ConversionOptions":
-        """The options among a function's arguments."""
-        names = [field.name for field in dataclasses.fields(cls)]
-        return cls(**{name: arguments[name] for name in names if name in arguments})
+        if self.label_form not in (None, *label_rows.FORMS):
+            raise DataError(f"label_form is {self.label_form!r}. Give indices or multi_hot.")
+        object.__setattr__(self, "accept", kinds.ACCEPT.checked("accept", _names(self.accept)))
 
     @property
-    def accepted(self) -> Sequence[str]:
-        return kinds.ACCEPT.checked("accept", _names(self.accept))
+    def accepted(self) -> list[str]:
+        """What the manifest notes, so that `load` does not refuse it again."""
+        return sorted({*self.accept, *([DECLARED_INDICES] if self.label_form == "indices" else [])})
 
     @property
     def may_skip(self) -> bool:
@@ -67,7 +142,8 @@ class ConversionOptions:
 
     def choices(self) -> dict[str, str]:
         """The options that are set and that decide what a shard holds, as text."""
-        chosen = {name: getattr(self, name) for name in (*FOR_RECORDS, *FOR_ARRAYS, "labels")}
+        names = (*FOR_RECORDS, *FOR_ARRAYS, "labels", "label_form")
+        chosen = {name: getattr(self, name) for name in names}
         chosen |= self.layout._asdict() | {"exclude": _names(self.exclude)}
         chosen["features"] = self.features and _names(self.features)
         return {name: without_secrets(str(value)) for name, value in chosen.items() if value}
@@ -80,14 +156,15 @@ class ConversionOptions:
         """Refuses these options if they are set, since they would be ignored."""
         for name in names:
             if getattr(self, name):
-                flag = name.replace("_", "-").replace("shapes", "shape")
-                raise DataError(f"--{flag} {reason}. Leave {name} out.")
+                raise DataError(f"{FIELDS[name].metadata['flag'].of(name)} {reason}. Leave it out.")
 
     def label_table(self) -> LabelTable | None:
         if not self.labels:
-            self.refuse(Layout._fields, "describes a table of labels, and --labels gives none")
+            self.refuse(FOR_TABLES, "describes a table of labels, and --labels gives none")
             return None
-        return LabelTable.of(self.labels, self.vocabulary, self.layout, self.accepted)
+        if isinstance(self.vocabulary, Vocabulary):
+            raise DataError("With a table of labels, give the vocabulary as the path of its file.")
+        return LabelTable.of(self.labels, self.vocabulary, self.layout, self.label_form)
 
     def parser(self) -> Parser:
         """The parser of TFRecords, before the form of their labels is known."""
@@ -98,7 +175,33 @@ class ConversionOptions:
         return Parser(*fields, self.label_table(), frame_widths=widths)
 
 
-def _names(names: str | Sequence[str]) -> list[str]:
+FIELDS = {field.name: field for field in dataclasses.fields(ConversionOptions)}
+
+
+def takes(*names: str) -> Callable[[F], F]:
+    """Lets a function's `**options` be these options, and adds them to its signature and help."""
+    fields = [field for name, field in FIELDS.items() if name in names]
+
+    def decorate(function: Any) -> Any:
+        signature = inspect.signature(function)
+        *own, _ = signature.parameters.values()
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        added = [inspect.Parameter(f.name, keyword, default=f.default) for f in fields]
+        signature = signature.replace(parameters=[*own, *added])
+
+        @functools.wraps(function)
+        def checked(*arguments: Any, **options: Any) -> Any:
+            signature.bind(*arguments, **options)
+            return function(*arguments, **options)
+
+        checked.__doc__ = with_help(function.__doc__, fields)
+        checked.__signature__ = signature  # type: ignore[attr-defined]
+        return checked
+
+    return decorate
+
+
+def _names(names: Names) -> list[str]:
     listed = (names if isinstance(names, str) else ",".join(names)).split(",")
     return sorted({name.strip() for name in listed} - {""})
 

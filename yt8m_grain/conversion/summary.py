@@ -6,20 +6,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import yaml
 
-from yt8m_grain.conversion import value_checks
+from yt8m_grain.conversion import packed_bytes
+from yt8m_grain.conversion.packed_bytes import Packing
 from yt8m_grain.conversion.tfrecords.parser import Parser
-from yt8m_grain.dataset import class_names, releases
+from yt8m_grain.dataset import releases
 from yt8m_grain.dataset.dataset import Dataset
+from yt8m_grain.dataset.features import serialized_tensor
 from yt8m_grain.dataset.side_features import off_the_time_axis
-from yt8m_grain.format.schema import Field, Schema, is_label_like
+from yt8m_grain.format.schema import Schema, is_label_like
+from yt8m_grain.selection import classes, features, lengths
 from yt8m_grain.stores import files
 from yt8m_grain.tables.labels_by_id import LabelsById
 
 _COMMONEST = 10
 _BESIDE = "far shorter than the frames and unrelated to them, so it belongs in side_features"
-_OFFICIAL_WIDTHS = {"rgb": 1024, "mean_rgb": 1024, "audio_embedding": 128}
-# With no label beyond this, data with a release's features is taken to have classes of its own.
-_FEW_CLASSES = 64
 _MOST_LISTED = 20
 
 
@@ -41,26 +41,29 @@ class Facts(NamedTuple):
     config: dict[str, Any]
 
 
-def facts_of(dataset: Dataset, packed: dict[str, str] | None = None, width: int = 0) -> Facts:
+def facts_of(dataset: Dataset, packed: dict[str, Packing] | None = None, width: int = 0) -> Facts:
     """The facts.
 
     Args:
         dataset: The dataset.
-        packed: Its `value_checks.packings`. Without them, a few of its records are read.
+        packed: What its bytes seem to be. Without that, a few of its records are read.
         width: That of the multi-hot rows in a table of its labels.
     """
     schema, labels = dataset.schema, dataset.index.labels()
     if packed is None:
         has_bytes = any(field.dtype in ("bytes", "uint8") for field in schema.fields.values())
-        sampled = range(min(len(dataset), value_checks.SAMPLED) if has_bytes else 0)
-        packed = value_checks.packings(
+        sampled = range(min(len(dataset), packed_bytes.SAMPLED) if has_bytes else 0)
+        packed = packed_bytes.packings(
             map(Dataset(dataset, cache_bytes=0).__getitem__, sampled), schema
         )
     chosen = _suggested_features(packed, schema)
-    lengths = {name: counts for name, counts in dataset.frame_counts.items() if name in chosen}
-    sides = {name: int(lengths[name].max()) for name in sorted(off_the_time_axis(lengths))}
+    counts_of = dataset.frame_counts
+    frames = {name: counts_of[name] for name in chosen if name in counts_of}
+    sides = {name: int(frames[name].max()) for name in sorted(off_the_time_axis(frames))}
     chosen = [name for name in chosen if name not in sides]
-    streams = [name for name in chosen if name in lengths]
+    doubtful = features.doubtful({name: schema.fields[name].width or 0 for name in chosen})
+    chosen = [name for name in chosen if name not in doubtful]
+    streams = [name for name in chosen if name in frames]
     kind = "segment" if dataset.num_segments else "frame" if streams else "video"
     config: dict[str, Any] = {
         "input_path": dataset.path,
@@ -68,103 +71,128 @@ def facts_of(dataset: Dataset, packed: dict[str, str] | None = None, width: int 
         "feature_names": chosen,
         "num_classes": _num_classes(dataset, width),
     }
-    dtypes = [_read_as(schema.fields[name], packed.get(name)) for name in chosen]
-    has_own_bytes = any(
-        schema.fields[name].dtype == "uint8"
-        and not (schema.fields[name].quantized or releases.is_feature(name, schema.fields[name]))
-        for name in chosen
-    )
-    if has_own_bytes or dtypes != [schema.fields[name].dtype for name in chosen]:
-        config["feature_dtypes"] = dtypes
+    types = {name: _types_of(name, schema, packed) for name in [*chosen, *sides]}
+    is_clear = all(len(fitting) == 1 for fitting in types.values())
+    to_declare = [name for name in types if _needs_type(name, schema, packed)]
+    if is_clear and to_declare and sides.keys().isdisjoint(to_declare):
+        config["feature_dtypes"] = [types[name][0] for name in chosen]
+    elif is_clear and to_declare:
+        config["feature_dtypes"] = {name: types[name][0] for name in to_declare}
     if sides:
         config["side_features"] = sides
     if streams:
-        longest = max(1, min(int(lengths[name].max()) for name in streams))
-        is_official = {"rgb", "audio"} <= set(streams) and longest <= 330
-        config["max_frames"] = 300 if is_official else longest
+        config |= _frame_settings(dataset, {name: frames[name] for name in streams})
     if dataset.num_segments:
         config["segment_labels"] = True
-    classes, counts = np.unique(labels.values, return_counts=True)
+    seen, counts = np.unique(labels.values, return_counts=True)
     commonest = np.argsort(-counts, kind="stable")[:_COMMONEST]
     fields = dict(sorted(schema.fields.items()))
-    loaded_as = {
-        name: _loaded_as(fields[name], packed.get(name), name in chosen) for name in fields
-    }
+    loaded_as = {name: _loaded_as(dataset, name, packed, name in types) for name in fields}
     return Facts(
         kind,
         num_videos=len(dataset),
         num_unlabelled=int(np.count_nonzero(labels.counts() == 0)),
         num_segments=dataset.num_segments,
         num_labels=len(labels.values),
-        num_classes_seen=len(classes),
+        num_classes_seen=len(seen),
         id_field=schema.id_field,
         label_field=schema.label_field,
         features={
             n: {"source": f.source, "dtype": f.dtype, "size": f.width} for n, f in fields.items()
         },
-        loaded_as=loaded_as | dict.fromkeys(sides, _BESIDE),
-        frame_lengths={name: _spread(lengths[name]) for name in [*streams, *sides]},
-        commonest_labels=[{"label": int(classes[n]), "count": int(counts[n])} for n in commonest],
+        loaded_as=loaded_as | {name: f"{loaded_as[name]}; {_BESIDE}" for name in sides},
+        frame_lengths={name: _spread(frames[name]) for name in [*streams, *sides]},
+        commonest_labels=[{"label": int(seen[n]), "count": int(counts[n])} for n in commonest],
         config=config,
     )
 
 
-def _suggested_features(packed: dict[str, str], schema: Schema) -> list[str]:
+def _suggested_features(packed: dict[str, Packing], schema: Schema) -> list[str]:
     """The default features or, without any, the per-video bytes that have one width."""
     vectors = [
         name
         for name, field in schema.fields.items()
         if field.width and field.always and not is_label_like(name)
-        if packed.get(name) in ("codes", "floats")
+        if name in packed and packed[name].types
     ]
     vectors.sort(key=lambda name: (-(schema.fields[name].width or 0), name))
     chosen = schema.default_features() or vectors
-    return [name for name in chosen if packed.get(name) != "tensor"]
+    return [name for name in chosen if name not in packed or packed[name].kind != "tensor"]
 
 
-def _read_as(field: Field, packing: str | None) -> str | None:
-    if packing == "floats":
-        return "float32"
-    return "uint8" if field.dtype == "bytes" else field.dtype
+def _is_release_codes(name: str, schema: Schema, packed: dict[str, Packing]) -> bool:
+    are_floats = name in packed and packed[name].kind == "floats"
+    return releases.is_feature(name, schema.fields[name]) and not are_floats
 
 
-def _loaded_as(field: Field, packing: str | None, is_chosen: bool) -> str:
-    if packing == "tensor":
-        return "not loaded, since it is from tf.io.serialize_tensor"
+def _needs_type(name: str, schema: Schema, packed: dict[str, Packing]) -> bool:
+    """Whether `load` must be told how to read this field's bytes."""
+    field = schema.fields[name]
+    is_known = field.quantized or _is_release_codes(name, schema, packed)
+    return field.dtype == "bytes" or (field.dtype == "uint8" and not is_known)
+
+
+def _types_of(name: str, schema: Schema, packed: dict[str, Packing]) -> Sequence[str | None]:
+    """The types in `feature_dtypes` that could be right for a field."""
+    dtype = schema.fields[name].dtype
+    if name not in packed or _is_release_codes(name, schema, packed):
+        return ["uint8" if dtype == "bytes" else dtype]
+    return packed[name].types or ["uint8"]
+
+
+def _frame_settings(dataset: Dataset, frames: dict[str, np.ndarray]) -> dict[str, Any]:
+    shortest = np.minimum.reduce(list(frames.values()))
+    longest = np.maximum.reduce(list(frames.values()))
+    settings: dict[str, Any] = {}
+    if lengths.losing_much(shortest, longest):
+        settings["align_frames"] = "cut" if dataset.num_segments else "stretch"
+    most = int((longest if "stretch" in settings.values() else shortest).max(initial=1))
+    is_of_release = {"rgb", "audio"} <= frames.keys() and releases.is_feature(
+        "rgb", dataset.schema.fields["rgb"]
+    )
+    usual = lengths.usual_max_frames(dataset, list(frames), most)
+    return settings | {"max_frames": usual if is_of_release else min(most, usual)}
+
+
+def _loaded_as(dataset: Dataset, name: str, packed: dict[str, Packing], is_chosen: bool) -> str:
+    field = dataset.schema.fields[name]
+    packing = packed.get(name, Packing(""))
+    if packing.kind == "tensor":
+        return f"not loaded, since {serialized_tensor(name)}"
+    types = _types_of(name, dataset.schema, packed)
+    fitting = " or ".join(map(packing.describe, packing.types))
+    if not is_chosen and packing.types and not field.width and packing.piece > 1:
+        return (
+            f"stored, but not in video_matrix. If it holds frames of {packing.piece} bytes, "
+            f"convert it again with --overwrite --shape {name}=-1,{packing.piece} and load it with "
+            f"feature_dtypes: {fitting}"
+        )
     if not is_chosen:
         return "stored, but not in video_matrix"
-    if packing == "floats":
-        return f"loaded as {(field.width or 0) // 4} packed floats, with feature_dtypes"
+    if len(types) > 1:
+        return f"refused until feature_dtypes gives its type. These fit: {fitting}"
+    if packing.kind == "floats":
+        return f"loaded as packed floats, with feature_dtypes: {fitting}"
     if field.quantized == "minmax":
         return "dequantized to each video's own range"
-    if field.dtype in ("uint8", "bytes"):
-        low, high = field.quantized if isinstance(field.quantized, tuple) else (-2, 2)
-        return f"dequantized to floats from {low:g} to {high:g}"
-    return "loaded as it is"
+    if field.dtype not in ("uint8", "bytes"):
+        return "loaded as it is"
+    low, high = field.quantized if isinstance(field.quantized, tuple) else releases.CODE_RANGE
+    is_assumed = not (field.quantized or releases.is_feature(name, field))
+    doubt = ", unless you set min_quantized_value and max_quantized_value" if is_assumed else ""
+    return f"dequantized to floats from {low:g} to {high:g}{doubt}"
 
 
 def _num_classes(dataset: Dataset, width: int) -> int:
-    """The declared count, or that of the release which these fields and labels suggest."""
-    labels, vocabulary = dataset.index.labels().values, dataset.vocabulary
-    needed = 1 + int(max(labels.max(initial=0), dataset.index.ratings.values.max(initial=0)))
-    declared = max(width, *(stored.origin.labels.width for stored in dataset.manifests))
-    if vocabulary:
-        needed = max(needed, max(vocabulary.names) + 1)
-    is_declared = declared or (vocabulary and not class_names.is_subset(vocabulary))
-    fields = dataset.schema.fields
-    official = [
-        n for n, size in _OFFICIAL_WIDTHS.items() if n in fields and fields[n].width == size
-    ]
-    if is_declared or not official or (len(labels) and needed <= _FEW_CLASSES):
-        return max(declared, needed)
-    if "audio_embedding" in official:
-        return max(527, needed)
-    return max(4716 if dataset.schema.id_field == "video_id" else 3862, needed)
+    """The count that `load` would take, or one that holds all labels if it would refuse that."""
+    labels = dataset.index.labels().values, dataset.index.ratings.values
+    needed = 1 + max(int(values.max(initial=0)) for values in labels)
+    return max(width or classes.usual_count(dataset), needed)
 
 
-def _spread(lengths: np.ndarray) -> dict[str, float]:
-    mean = round(int(lengths.sum()) / len(lengths), 2)
-    return {"min": int(lengths.min()), "mean": mean, "max": int(lengths.max())}
+def _spread(counts: np.ndarray) -> dict[str, float]:
+    mean = round(int(counts.sum()) / len(counts), 2)
+    return {"min": int(counts.min()), "mean": mean, "max": int(counts.max())}
 
 
 class Interpretation(NamedTuple):
@@ -174,6 +202,7 @@ class Interpretation(NamedTuple):
     labels: str = ""
     unused: Sequence[str] = ()
     width: int = 0  # That of the multi-hot rows in a table of labels.
+    notes: Sequence[str] = ()
 
     @classmethod
     def of(cls, table: LabelsById | None, parser: Parser = Parser()) -> "Interpretation":  # noqa: B008
@@ -185,10 +214,12 @@ class Interpretation(NamedTuple):
             return cls("", f"{files.public(table.path)}, {table.origin}", unused, table.rows.width)
         return cls(unused=unused)
 
-    def with_stray(self, count: int) -> "Interpretation":
-        """Notes the ids of a table of labels that are of no video."""
-        stray = [f"the labels of {count} ids that no video has"] if count else []
-        return self._replace(unused=[*self.unused, *stray])
+    def with_unused(self, strays: int, own_labels: int = 0) -> "Interpretation":
+        """Notes the rows of a table of labels that are of no video, or of one that has labels."""
+        unused = [f"the labels of {strays} ids that no video has"] if strays else []
+        if own_labels:
+            unused.append(f"the table, for {own_labels} videos that have labels of their own")
+        return self._replace(unused=[*self.unused, *unused])
 
 
 def of_conversion(dataset: Dataset, reading: Interpretation) -> str:
@@ -208,6 +239,10 @@ def describe(dataset: Dataset, found: Facts, reading: Interpretation) -> list[st
     ]
     if reading.unused:
         lines.append(f"Not used: {', '.join(_limited(reading.unused))}")
+    lines += [f"Note: {note}" for note in reading.notes]
+    empty = [f.name for stored in dataset.manifests for f in stored.origin.sources if not f.size]
+    if empty:
+        lines.append(f"Files of zero bytes, perhaps not downloaded: {', '.join(_limited(empty))}")
     skipped = [f"Left out: {entry['name']}, {entry['problem']}" for entry in dataset.skipped]
     return lines + _limited(skipped)
 
@@ -215,7 +250,8 @@ def describe(dataset: Dataset, found: Facts, reading: Interpretation) -> list[st
 def config_lines(found: Facts) -> list[str]:
     config = found.config
     text = yaml.safe_dump(config, sort_keys=False, default_flow_style=None, allow_unicode=True)
-    return text.splitlines()
+    is_open = any(how.startswith("refused until") for how in found.loaded_as.values())
+    return text.splitlines() + ["# Add feature_dtypes, with a type for each feature."] * is_open
 
 
 def _label_lines(dataset: Dataset, found: Facts, origin: str) -> list[str]:

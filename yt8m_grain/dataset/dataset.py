@@ -58,12 +58,13 @@ class Dataset:
 
     def __init__(
         self,
-        path: "files.PathLike | Dataset | Sequence[files.PathLike | Dataset]",
+        path: "files.PathLike | Dataset | Sequence[files.PathLike | Dataset] | Opened",
         cache_dir: files.PathLike | None = None,
         cache_bytes: int | None = None,
     ) -> None:
         other = path if isinstance(path, Dataset) else None
-        self.folders = folders(path)
+        given = path._opened if isinstance(path, Dataset) else path
+        self.folders: list[str] = given.folders if isinstance(given, Opened) else folders(given)
         if not self.folders:
             raise DataError("No dataset was given. Name the folder of a converted dataset.")
         self.path = ",".join(map(files.public, self.folders))
@@ -76,9 +77,9 @@ class Dataset:
         has_cache = is_wanted and (cache_dir or storage.is_on_local_disk(storage.root_of(None)))
         self.cache = Cache(cache_dir, cache_bytes) if has_cache else None
         self._opened: Opened = (
-            open_folders(self.folders, self._cache_of) if other is None else other._opened
+            given if isinstance(given, Opened) else open_folders(self.folders, self._cache_of)
         )
-        self.manifests, self.schema, self.index, self.fingerprint = self._opened
+        _, self.manifests, self.schema, self.index, self.fingerprint = self._opened
         # The fields that come from joined datasets.
         self.extras: Mapping[str, Extra] = {} if other is None else other.extras
         self.summary = ""

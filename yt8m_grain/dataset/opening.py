@@ -21,6 +21,7 @@ from yt8m_grain.tables.vocabulary import Vocabulary
 class Opened(NamedTuple):
     """What some folders hold together. It never changes, so datasets can share it."""
 
+    folders: list[str]
     manifests: list[Manifest]
     schema: Schema
     records: index.Index
@@ -29,6 +30,13 @@ class Opened(NamedTuple):
 
 def open_folders(folders: Sequence[str], cache_of: Callable[[str], Cache | None]) -> Opened:
     manifests, parts = zip(*(open_folder(folder, cache_of(folder)) for folder in folders))
+    return joined(folders, manifests, parts)
+
+
+def joined(
+    folders: Sequence[str], manifests: Sequence[Manifest], parts: Sequence[index.Columns]
+) -> Opened:
+    """The folders that have these manifests and indices, as one."""
     schema = manifests[0].schema
     for folder, stored in zip(folders, manifests):
         try:
@@ -39,7 +47,7 @@ def open_folders(folders: Sequence[str], cache_of: Callable[[str], Cache | None]
             ) from None
     records = index.Index(parts[0] if len(parts) == 1 else index.concatenate(parts))
     fingerprint = xxhash.xxh3_128_hexdigest(records.digests("video").data)
-    return Opened(list(manifests), schema, records, fingerprint)
+    return Opened(list(folders), list(manifests), schema, records, fingerprint)
 
 
 def open_folder(folder: str, cache: Cache | None) -> tuple[Manifest, index.Columns]:

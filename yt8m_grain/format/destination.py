@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import xxhash
 
@@ -14,7 +14,7 @@ from yt8m_grain.format.manifest import Manifest, Origin, StoredFile
 from yt8m_grain.format.schema import Schema
 from yt8m_grain.format.shard_writer import WrittenShard
 from yt8m_grain.runtime import threads
-from yt8m_grain.stores import files
+from yt8m_grain.stores import files, lease
 from yt8m_grain.tables.vocabulary import Vocabulary
 
 OVERWRITE = "Choose another destination, or pass --overwrite (overwrite=True)"
@@ -23,11 +23,13 @@ OVERWRITE = "Choose another destination, or pass --overwrite (overwrite=True)"
 class Destination:
     """A folder in which shards gather, until writing the manifest makes them its dataset.
 
-    With `only_counts`, the shards stay empty, and the dataset has only its index.
+    `confirm` raises `BlockingIOError` if another conversion has taken the folder over.
     """
 
-    def __init__(self, folder: str, overwrite: bool, only_counts: bool = False) -> None:
-        self.folder, self.only_counts = folder, only_counts
+    def __init__(
+        self, folder: str, overwrite: bool, confirm: Callable[[], None] = lambda: None
+    ) -> None:
+        self.folder, self._confirm = folder, confirm
         self.work = f"{folder}/{manifest.WORK}"
         entries = files.listing(folder)
         ours = manifest.is_ours(folder, entries)
@@ -43,6 +45,7 @@ class Destination:
                 f"{OVERWRITE}, which leaves them alone."
             )
         self.is_finished = ours and not overwrite
+        self.has_work = manifest.WORK in entries
 
     def has_unfinished_shards(self) -> bool:
         """Whether the folder has shards that no manifest names."""
@@ -54,21 +57,22 @@ class Destination:
 
     def begin(self) -> None:
         """Marks the folder as work in progress, and frees the drafts of a run that was killed."""
-        for name in files.listing(self.work):
-            if name.endswith(".draft"):
-                files.remove(f"{self.work}/{name}")
+        for folder in (self.work, self.folder):
+            for name in filter(files.DRAFT_NAME.fullmatch, files.listing(folder)):
+                files.remove(f"{folder}/{name}")
         note = b"An unfinished yt8m-grain dataset. Run the same command to finish it.\n"
         files.write(f"{self.work}/README", note)
 
-    def commit(
+    def stage(
         self,
         parts: Sequence[WrittenShard],
         columns: index.Columns,
         schema: Schema,
         origin: Origin,
         vocabulary: Vocabulary | None,
-    ) -> None:
-        """Writes the index of shards that are in place, and then the manifest."""
+    ) -> Manifest:
+        """Writes the index of shards that are in place. Only the manifest is then missing."""
+        self._confirm()
         shards: dict[str, list[StoredFile]] = {"video": [], "segment": []}
         for number, part in enumerate(parts):
             for table, shard in part.shards.items():
@@ -81,28 +85,29 @@ class Destination:
             stored = StoredFile(f"index-{digest[:12]}.bin", os.path.getsize(local), digest, videos)
             files.publish(local, f"{self.folder}/{stored.name}")
         names = self._keep(vocabulary) if vocabulary else None
-        result = Manifest(schema, stored, shards, origin, vocabulary=names)
-        self._write(manifest.NAME, result.to_bytes())
+        return Manifest(schema, stored, shards, origin, vocabulary=names)
+
+    def commit(self, result: Manifest) -> None:
+        self._confirm()
+        self.write(manifest.NAME, result.to_bytes())
         self.tidy(result)
 
     def _keep(self, vocabulary: Vocabulary) -> StoredFile:
         data = vocabulary.to_json()
         digest = xxhash.xxh3_128_hexdigest(data)
         stored = StoredFile(f"vocabulary-{digest[:12]}.json", len(data), digest, len(vocabulary))
-        self._write(stored.name, data)
+        self.write(stored.name, data)
         return stored
 
-    def _write(self, name: str, data: bytes) -> None:
-        target = f"{self.folder}/{name}"
-        with files.replacing(target, drafts=self.work) as local, open(local, "wb") as file:
-            file.write(data)
+    def write(self, name: str, data: bytes) -> None:
+        files.write(f"{self.folder}/{name}", data, drafts=self.work)
 
     def _renumber(self, table: str, shard: StoredFile, number: int) -> StoredFile:
         """Gives a shard its final number, which changes if sources before it have come or gone."""
         name = manifest.shard_name(table, number, shard.name.split(".")[0].split("-")[-1])
         # The old name stays until the commit, since the old dataset may have that file too.
         if name != shard.name and files.size(f"{self.folder}/{name}") != shard.size:
-            files.copy(f"{self.folder}/{shard.name}", f"{self.folder}/{name}")
+            files.copy(f"{self.folder}/{shard.name}", f"{self.folder}/{name}", self.work)
         return dataclasses.replace(shard, name=name)
 
     def tidy(self, result: Manifest) -> None:
@@ -122,7 +127,7 @@ class Destination:
 
 @contextlib.contextmanager
 def claim(path: files.PathLike, overwrite: bool) -> Iterator[Destination]:
-    """The destination, locked if it is local."""
+    """The destination, in which no other conversion can write meanwhile."""
     folder = files.normalize(path)
     files.check_writable(folder)
     if os.path.isfile(folder):
@@ -133,7 +138,10 @@ def claim(path: files.PathLike, overwrite: bool) -> Iterator[Destination]:
                 os.makedirs(folder, exist_ok=True)
                 if os.access(folder, os.W_OK):  # A finished dataset may be read-only.
                     stack.enter_context(files.locked(folder))
-            yield Destination(folder, overwrite)
+            place = Destination(folder, overwrite)
+            if files.is_remote(folder) and (place.has_work or not place.is_finished):
+                place = Destination(folder, overwrite, stack.enter_context(lease.held(folder)))
+            yield place
     except BlockingIOError:
         raise DataError(
             f"Another conversion is writing to {folder}. Wait for it, or choose another folder."

@@ -63,6 +63,14 @@ class Schema:
             fields, self.id_field or later.id_field, self.label_field or later.label_field
         )
 
+    def check_shares_field(self, other: "Schema") -> None:
+        """Refuses the schema of another dataset, even if neither has a feature to differ in."""
+        if self.fields and other.fields and self.fields.keys().isdisjoint(other.fields):
+            raise DataError(
+                f"it shares no feature with the others: it has {sorted(other.fields)[:5]}, and "
+                f"they have {sorted(self.fields)[:5]}"
+            )
+
     def default_features(self, without: Collection[str] | None = None) -> tuple[str, ...]:
         """The frame features if there are any, else the context vectors; widest first."""
         fields = {name: field for name, field in self.fields.items() if name not in (without or ())}
@@ -94,6 +102,7 @@ def commonest(schemas: Iterable[Schema]) -> Schema | None:
         # Only the latest groups are tried, in case every schema differs.
         for number, (size, first, known) in enumerate(groups[:32]):
             with contextlib.suppress(DataError):
+                known.check_shares_field(schema)
                 group = size + 1, first, known.merge(schema)
                 del groups[number]
                 break
@@ -130,7 +139,7 @@ def _merge(name: str, known: Field | None, new: Field | None) -> Field:
 
 def _flat_frames_hint(name: str, known: Field, new: Field) -> str:
     """A remedy for vectors of different lengths, which are often flattened frames."""
-    if known.source != "context" or not (known.width and new.width):
+    if not (known.width and new.width):
         return ""
     width = math.gcd(known.width, new.width)
     if width == 1:

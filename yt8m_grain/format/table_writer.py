@@ -3,8 +3,7 @@
 import array
 import contextlib
 import os
-from collections.abc import Collection, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -68,13 +67,10 @@ def _as_os_error() -> Iterator[None]:
 
 
 class TableWriter:
-    """Writes the videos or the segments of one shard to `path`. `name` is that of the table.
+    """Writes the videos or the segments of one shard to `path`. `name` is that of the table."""
 
-    With `only_counts`, it builds the columns alone, and publishes an empty file.
-    """
-
-    def __init__(self, name: str, path: str, only_counts: bool = False) -> None:
-        self.name, self._path, self._only_counts = name, path, only_counts
+    def __init__(self, name: str, path: str) -> None:
+        self.name, self._path = name, path
         # Packed arrays, because a source can have millions of records.
         self.sizes = array.array("q")
         self._digests = array.array("Q")
@@ -103,16 +99,15 @@ class TableWriter:
         digest = xxhash.xxh3_64_intdigest(data)
         self.sizes.append(len(data))
         self._digests.append(digest)
-        if len(data) > checks.LARGEST_UNCHECKED and not self._only_counts:
+        if len(data) > checks.LARGEST_UNCHECKED:
             extents = {name: checks.extent_of(fields[name], *places[name]) for name in places}
             frame_checks, first_checks = checks.compute(data, digest, extents)
             data += frame_checks
             self._note("check_bytes", len(frame_checks))
             for name, first in first_checks.items():
                 self._note(f"first_check/{name}", first)
-        if not self._only_counts:
-            self._file = self._file or GrowingFile(self._path)
-            self._file.write(data)
+        self._file = self._file or GrowingFile(self._path)
+        self._file.write(data)
         self._last_record = data
         for name, (start, count) in places.items():
             self._note(f"start/{name}", start)
@@ -154,15 +149,19 @@ class TableWriter:
         if self._file:
             self._file.close()
 
-    def publish(self, folder: str, number: int, salt: str, columns: index.Columns) -> StoredFile:
-        """Moves the file into `folder`, under a name made of its content and `salt`."""
+    def publish(
+        self, folder: str, number: int, salt: str, columns: index.Columns, old: Sequence[StoredFile]
+    ) -> StoredFile:
+        """Moves the file into `folder`, under a name made of its content and `salt`.
+
+        If it equals one of the `old` files, it has that one's name.
+        """
         self.close()
-        if self._file:
-            self._check_layout(int(columns[f"{self.name}/offset"][-1]))
-        else:
-            Path(self._path).touch()
-        size, digest = (self._file.size, self._file.digest) if self._file else (0, "")
+        assert self._file
+        self._check_layout(int(columns[f"{self.name}/offset"][-1]))
+        size, digest = self._file.size, self._file.digest
         name = manifest.shard_name(self.name, number, manifest.tag_of(digest, salt))
+        name = next((file.name for file in old if file.hash == digest), name)
         files.publish(self._path, f"{folder}/{name}")
         return StoredFile(name, size, digest, len(self.sizes))
 

@@ -1,11 +1,15 @@
 """Progress bars on stderr. A stderr that is full or closed does not stop the work."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from tqdm import tqdm
 
 from yt8m_grain.errors import tell
+
+# Is told how many more bytes or items are done.
+Progress = Callable[[int], object]
 
 
 class _Stderr:

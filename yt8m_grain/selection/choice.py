@@ -73,7 +73,7 @@ def _listed_videos(
             f"None of the {len(wanted)} {option} is in {dataset.path}. They are such as "
             f"{os.fsdecode(given.ids[0])!r}, and its ids are such as "
             f"{os.fsdecode(dataset.index.ids(np.zeros(1, int))[0])!r}. Give this dataset's ids, "
-            f"or leave {option} out."
+            f"under the header `id` if they are in a table, or leave {option} out."
         )
     if given.headings:
         wanted = _distinct(np.concatenate([wanted, hash_ids(given.headings)]))

@@ -11,7 +11,7 @@ from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.dataset.features import Feature, choose_features, serialized_tensor
 from yt8m_grain.dataset.side_features import SideFeature, choose_side_features
 from yt8m_grain.errors import PER_FRAME_LABELS, DataError
-from yt8m_grain.format.schema import Schema, is_label_like
+from yt8m_grain.format.schema import is_label_like
 
 # Beside a feature of this width or more, a narrower one is likely to be a rating or a time.
 _LEAST_EMBEDDING = 8
@@ -27,8 +27,13 @@ def settle(config: DataConfig, dataset: Dataset) -> tuple[list[Feature], list[Si
     names = usual_names(config, dataset) if config.feature_names is None else config.feature_names
     features = choose_features(dataset, names, config.feature_dtypes)
     sides = choose_side_features(dataset, config.side_features or {}, config.feature_dtypes)
-    if config.feature_names is None:
-        _check_default(dataset, [feature.name for feature in features])
+    # A list with an entry for each feature shows that the user means all of them.
+    if config.feature_names is None and not isinstance(config.feature_dtypes, tuple):
+        _check_default(dataset, {feature.name: feature.width for feature in features})
+    read_as_numbers = [f.name for f in features if not f.is_string]
+    for name in [*read_as_numbers, *(side.name for side in sides if side.is_bytes)]:
+        if _packing(dataset, name) == "tensor":
+            raise DataError(f"In {dataset.home(name).path}, {serialized_tensor(name)}")
     codes = [f for f in features if f.stored == np.uint8 and not f.quantized]
     for name in [feature.name for feature in codes if not feature.is_declared]:
         _check_codes(config, dataset, name)
@@ -42,16 +47,16 @@ def settle(config: DataConfig, dataset: Dataset) -> tuple[list[Feature], list[Si
     return features, sides
 
 
-def doubtful(schema: Schema, names: Sequence[str]) -> list[str]:
+def doubtful(widths: Mapping[str, int]) -> list[str]:
     """Those of several features that may be a target, a rating or a time, and so no input."""
-    widths = {name: schema.fields[name].width or 0 for name in names}
+    names = list(widths)
     has_wide = max(widths.values(), default=0) >= _LEAST_EMBEDDING
     narrow = [name for name in names if has_wide and widths[name] < _LEAST_EMBEDDING]
     return [name for name in names if len(names) > 1 and (is_label_like(name) or name in narrow)]
 
 
-def _check_default(dataset: Dataset, names: list[str]) -> None:
-    suspects = doubtful(dataset.schema, names)
+def _check_default(dataset: Dataset, widths: Mapping[str, int]) -> None:
+    names, suspects = list(widths), doubtful(widths)
     if suspects:
         inputs = [name for name in names if name not in suspects]
         raise DataError(
@@ -61,13 +66,16 @@ def _check_default(dataset: Dataset, names: list[str]) -> None:
         )
 
 
+def _packing(dataset: Dataset, name: str) -> str | None:
+    """What a field's bytes looked like at conversion, unless the user then said otherwise."""
+    was_accepted = "packed_values" in dataset.home(name).manifests[0].origin.accepted
+    return None if was_accepted else dataset.packing(name)
+
+
 def _check_codes(config: DataConfig, dataset: Dataset, name: str) -> None:
     """Refuses bytes of which neither the data nor the config says that they are codes."""
     home = dataset.home(name)
-    was_accepted = "packed_values" in home.manifests[0].origin.accepted
-    packing = None if was_accepted else dataset.packing(name)
-    if packing == "tensor":
-        raise DataError(f"In {home.path}, {serialized_tensor(name)}")
+    packing = _packing(dataset, name)
     has_range = config.code_range or releases.is_feature(name, home.schema.fields[name])
     if config.dtype == "uint8" or (has_range and not packing):
         return

@@ -171,6 +171,11 @@ class Bucket(Store):
         target_key = bucket_and_key(target)[1]
         await self._call(source, lambda client, key: client.copy_async(key, target_key))
 
+    async def create(self, path: str, text: str) -> None:
+        """Writes a small file, unless one is there."""
+        data = text.encode()
+        await self._call(path, lambda client, key: client.put_async(key, data, mode="create"))
+
     async def upload(self, local: str, path: str) -> None:
         """Leaves either an exact copy or nothing."""
         size = os.path.getsize(local)

@@ -31,6 +31,7 @@ PathLike = str | os.PathLike[str]
 _SECOND_CHANCES = 2
 # A URL's query may have commas, so it ends only where another URL begins.
 _UNTIL_COMMA = re.compile(r"(?:^|,)(\s*https?://[^,?]*\?.*?(?=,\s*\w+://|$)|[^,]*)")
+DRAFT_NAME = re.compile(r"\.[0-9a-f]{32}\.draft")
 # What `flock` raises on a file system that has no locks.
 _NO_LOCKS = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL
 
@@ -202,9 +203,14 @@ def checked(path: str, read_and_check: Callable[[], T]) -> T:
     return read_and_check()
 
 
-def write(path: str, data: bytes) -> None:
-    with replacing(path) as local:
+def write(path: str, data: bytes, drafts: str | None = None) -> None:
+    with replacing(path, drafts) as local:
         Path(local).write_bytes(data)
+
+
+def create(path: str, data: bytes) -> None:
+    """Writes a small file of text in a bucket. If one is there, the store refuses."""
+    loop.run(store_of(path).create(path, data.decode()))
 
 
 def remove(path: str) -> None:
@@ -215,7 +221,7 @@ def remove(path: str) -> None:
             os.remove(path)
 
 
-def copy(source: str, target: str) -> None:
+def copy(source: str, target: str, drafts: str) -> None:
     """Gives a file a second name in its folder, without moving its bytes if that can be done."""
     with contextlib.suppress(OSError):  # Not every disk has links, and S3 copies 5 GB at most.
         if is_remote(source):
@@ -224,7 +230,11 @@ def copy(source: str, target: str) -> None:
             os.link(source, target)
         if size(target) == size(source):
             return
-    with replacing(target) as local, open(local, "wb") as file, open_file(source) as original:
+    with (
+        replacing(target, drafts) as local,
+        open(local, "wb") as file,
+        open_file(source) as original,
+    ):
         shutil.copyfileobj(original, file)
 
 

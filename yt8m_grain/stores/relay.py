@@ -80,6 +80,7 @@ class Relay(Store):
         return {name: FileInfo(*info) for name, info in found.items()}
 
     upload = functools.partialmethod(_call, "upload")
+    create = functools.partialmethod(_call, "create")
     copy = functools.partialmethod(_call, "copy")
     remove = functools.partialmethod(_call, "remove")
 

@@ -1,6 +1,5 @@
-"""Reads a table of text as people save it: vocabularies, lists of ids, files or attributes."""
+"""The one reader of tables of text, as people save them. It finds the separator and the header."""
 
-import collections
 import csv
 import dataclasses
 import functools
@@ -15,9 +14,11 @@ from yt8m_grain.errors import DataError, explained
 from yt8m_grain.stores import files
 
 _DELIMITERS = ",;\t| "
-_SAMPLE_LINES = 200
+_SAMPLE_ROWS = 200
+# The header is among this many rows.
+_HEADER_ROWS = 20
 # A spreadsheet writes #NAME? in place of a cell that begins with a dash, as many ids do.
-_RUINED = re.compile(r"#([A-Z/0]+[?!]|N/A)")
+RUINED = re.compile(r"#([A-Z/0]+[?!]|N/A)")
 _TEXT_ENDINGS = (".csv", ".tsv", ".txt", ".tab", ".lst", ".list", ".ids", ".dat")
 _JSON = 'JSON. Make a table of it: see "Labels from JSON" in docs/own-data.md'
 _NUMPY = "a NumPy file. Write its ids and values to a CSV file, or pass them to yt.write"
@@ -44,48 +45,45 @@ Row = tuple[int, list[str]]  # The line number, and the cells.
 
 @dataclasses.dataclass(frozen=True)
 class TextTable:
+    """A table's header and the rows below it.
+
+    Attributes:
+        header: The columns' names. It is empty if the table has no header.
+        top: The count of lines above the rows.
+    """
+
     path: str
     delimiter: str
     lines: list[str]
-    every_row: list[Row]  # With the titles and the header, but no empty rows.
-    top: int  # The header's place in `every_row`, or -1 if the file has none.
-    declared: Sequence[str] = ()  # The columns' names, if the user gave them.
+    header: list[str]
+    top: int
+    kept: list[Row] | None = None  # The rows, if only some are used.
 
-    @functools.cached_property
-    def header(self) -> list[str]:
-        """The columns' names. A space-separated header that is one name short, as CelebA's is,
-        gains a first "file".
-        """
-        if self.declared:
-            return list(self.declared)
-        line, names = self.every_row[self.top]
-        if self.is_comment(line):
-            is_lone_mark = names[0] == "#" and self.delimiter == " "
-            names = names[1:] if is_lone_mark else [names[0].lstrip("# "), *names[1:]]
-        is_short = self.delimiter == " " and len(names) == self.width - 1
-        return ["file", *names] if is_short else names
+    def each_row(self) -> Iterator[Row]:
+        below = itertools.islice(self.lines, self.top, None)
+        return split(below, self.delimiter, self.path, self.top)
 
     @functools.cached_property
     def rows(self) -> list[Row]:
-        return self.every_row[self.top + 1 :]
+        """The rows that are not empty."""
+        return list(self.each_row()) if self.kept is None else self.kept
 
-    @functools.cached_property
-    def width(self) -> int:
-        """The count of cells that most rows have."""
-        return _usual_width(
-            [row for row in self.every_row[:_SAMPLE_LINES] if not self.is_comment(row[0])]
-        )[0]
+    @property
+    def first_line(self) -> str:
+        """The header or the first row, for a message."""
+        return repr("".join(self.lines[self.top - bool(self.header) :][:1]).strip()[:100])
 
-    def is_comment(self, line: int) -> bool:
-        return is_comment(self.lines[line - 1])
-
-    def headed_by(self, is_name: Callable[[str], object]) -> "TextTable | None":
-        """The table with the row that has such a name as its header, if one of the first has."""
-        tops = [self.top] if self.declared else range(min(len(self.every_row), 20))
-        tables = [dataclasses.replace(self, top=top) for top in tops]
-        found = [table for table in tables if any(map(is_name, map(plain, table.header)))]
-        # A title can have such a word too, but it has fewer cells than the header.
-        return max(found, key=lambda t: min(sum(map(bool, t.header)), self.width), default=None)
+    def under_first_row(self) -> "TextTable":
+        """This table if it has a header. Otherwise, the first row that is full is taken for one."""
+        if self.header:
+            return self
+        rows = list(itertools.islice(self.each_row(), _SAMPLE_ROWS))
+        if not rows:
+            raise DataError(f"{self.path} is empty. Give it a header and a row for each entry.")
+        width = _usual_width(rows)
+        # A title may be padded with empty cells, or split into a few words.
+        enough = max(min(2, width), width - 1)
+        return _headed(self, next(row for row in rows if _filled(row[1]) >= enough), width)
 
     def tail(self, line: int, column: int) -> str:
         """A line from this column on, for a last column whose delimiters were left unquoted."""
@@ -109,23 +107,26 @@ class TextTable:
         chosen = []
         for column in columns:
             filled = (row[column] for _, row in self.rows if column < len(row) and row[column])
-            passed = [bool(test(cell)) for cell in itertools.islice(filled, _SAMPLE_LINES)]
+            passed = [bool(test(cell)) for cell in itertools.islice(filled, _SAMPLE_ROWS)]
             if passed and 2 * sum(passed) >= len(passed):
                 chosen.append(column)
         return chosen
 
-    def with_rows(self, rows: list[Row]) -> "TextTable":
-        """The same header, above these rows."""
-        every_row = self.every_row[: self.top + 1] + rows
-        return dataclasses.replace(self, every_row=every_row, declared=self.header)
-
 
 def is_comment(line: str) -> bool:
-    return line.lstrip('"').startswith("#") and not _RUINED.match(line.lstrip('"'))
+    """Whether a line is a remark, or the one in which a spreadsheet names the separator."""
+    text = line.lstrip('"')
+    return text.lower().startswith(("#", "sep=")) and not RUINED.match(text)
 
 
 def plain(name: str) -> str:
-    return "" if _RUINED.match(name) else "".join(filter(str.isalnum, name.lower()))
+    return "" if RUINED.match(name) else "".join(filter(str.isalnum, name.lower()))
+
+
+def among(*names: str) -> Callable[[str], bool]:
+    """A test of whether a cell is one of these names, in any letter case and spacing."""
+    wanted = set(map(plain, names)) - {""}
+    return lambda cell: plain(cell) in wanted
 
 
 def whole_number(cell: str) -> int | None:
@@ -175,72 +176,81 @@ def decoded_lines(path: str) -> list[str]:
     return lines
 
 
-def read_table(path: files.PathLike) -> TextTable:
-    return parse(read_lines(path), files.normalize(path))
-
-
-def parse(lines: list[str], path: str) -> TextTable:
-    """The rows, with a guess at the header: the first full row below titles and `#` lines."""
-    sample = _sample(lines)
-    delimiter = max(_DELIMITERS, key=lambda candidate: _fit(sample, candidate, path))
-    if not _fit(sample, delimiter, path):
-        delimiter = ","
-    table = TextTable(path, delimiter, lines, list(split(lines, delimiter, path)), 0)
-    if not table.every_row:
-        raise DataError(f"{path} is empty. Give it a header and a row for each entry.")
-    return dataclasses.replace(table, top=_header_place(table))
-
-
-def _header_place(table: TextTable) -> int:
-    rows = table.every_row[:_SAMPLE_LINES]
-    is_spaced = table.delimiter == " "
-    first = next((n for n, (line, _) in enumerate(rows) if not table.is_comment(line)), 0)
-    if first > 0 and rows[first - 1][1][0] == "#" and not is_spaced:
-        first -= 1  # That was no comment, but a column called #.
-    # pandas leaves the first cell of a header blank.
-    filled = [sum(map(bool, cells)) + (not cells[0] and all(cells[1:])) for _, cells in rows]
-    # A header names nearly all that the rows fill. A title, even one padded with cells, does not.
-    enough = max(min(2, table.width), statistics.mode(reversed(filled)) - 1)
-    top = next((n for n in range(first, len(rows)) if filled[n] >= enough), first)
-    # A line of prose can split into a few cells too, but then a fuller line follows it.
-    fewest_cells = table.width - is_spaced
-    return next((n for n in range(top, len(rows)) if len(rows[n][1]) >= fewest_cells), top)
+def read_table(path: files.PathLike, is_name: Callable[[str], object]) -> TextTable:
+    """The table under its header: the first row that, under one of the separators, has a name
+    that the caller wants. With no such row it has no header, and begins below any remarks.
+    """
+    path = files.normalize(path)
+    lines = read_lines(path)
+    is_filled = re.compile(f"[^\\s{_DELIMITERS}]").search
+    places = (n for n, line in enumerate(lines) if is_filled(line) and not is_comment(line))
+    first = list(itertools.islice(places, _SAMPLE_ROWS))
+    dividing = _dividing([lines[place] for place in first])
+    is_one_column = dividing in ([], [" "])
+    start = lines[: first[-1] + 1] if first else []
+    for delimiter in [*dividing, *([","] if is_one_column else [])]:
+        rows = list(split(start, delimiter, path, strict=False))
+        width = _usual_width([row for row in rows if not is_comment(lines[row[0] - 1])])
+        named = [row for row in rows[:_HEADER_ROWS] if any(map(is_name, row[1]))]
+        # A title can have such a word too, but it has fewer cells than the header.
+        header = max(named, key=lambda row: min(_filled(row[1]), width), default=None)
+        if header and _filled(header[1]) >= (2 if delimiter in dividing and width > 1 else 1):
+            return _headed(TextTable(path, delimiter, lines, [], 0), header, width)
+    return TextTable(path, [*dividing, ","][0], lines, [], first[0] if first else len(lines))
 
 
 def read_headless(path: files.PathLike, names: Sequence[str]) -> TextTable:
     """A table whose columns the user names. Cells beyond the last name belong to it."""
-    path = files.normalize(path)
-    lines = read_lines(path)
-    delimiter = _delimiter_for(_sample(lines), len(names), path)
-    joint = ";" if delimiter == "\t" else delimiter
+    table = read_table(path, among(*names))
+    if list(map(plain, filter(None, table.header))) != list(map(plain, names)):
+        table = read_table(path, among())
+    joint = ";" if table.delimiter == "\t" else table.delimiter
     last = len(names) - 1
-    rows: list[Row] = []
-    for line, cells in split(lines, delimiter, path):
-        if list(map(plain, filter(None, cells))) == list(map(plain, names)):
-            rows = []  # The file has this header after all, and what stood above it was a title.
-        elif rows or not (is_comment(lines[line - 1]) or cells[0].lower().startswith("sep=")):
-            rows.append((line, [*cells[:last], joint.join(filter(None, cells[last:]))]))
-    return TextTable(path, delimiter, lines, rows, -1, names)
+    rows = [(n, [*cells[:last], joint.join(filter(None, cells[last:]))]) for n, cells in table.rows]
+    return dataclasses.replace(table, header=list(names), kept=rows)
 
 
-def _delimiter_for(lines: list[str], width: int, path: str) -> str:
-    """The delimiter that gives the most lines this many cells. In a tie, a space comes last,
-    and otherwise the one that stands first in a line wins.
+def _dividing(lines: list[str]) -> list[str]:
+    """The separators that divide most of the lines, best first. A space comes last. Of two that
+    divide as many lines, the one that stands earlier in them is better.
     """
-
-    def merit(delimiter: str) -> tuple[int, bool, int]:
-        rows = split(lines, delimiter, path, strict=False)
-        place = max(lines, key=lambda line: delimiter in line, default="").find(delimiter)
-        return sum(len(cells) >= width for _, cells in rows), delimiter != " ", -place
-
-    return max(_DELIMITERS, key=merit)
-
-
-def _sample(lines: list[str]) -> list[str]:
-    return list(itertools.islice((s for s in lines if not is_comment(s)), 5 * _SAMPLE_LINES))
+    merits = {}
+    for delimiter in _DELIMITERS:
+        is_divided = [len(cells) > 1 for _, cells in split(lines, delimiter, "", strict=False)]
+        count = sum(is_divided)
+        # In a very short table, the titles may be most of the lines.
+        if 2 * count > len(is_divided) or is_divided[-2:] == [True, True]:
+            place = next(line for line in reversed(lines) if line.strip()).find(delimiter)
+            merits[delimiter] = delimiter != " ", count, -place
+    return sorted(merits, key=merits.__getitem__, reverse=True)
 
 
-def split(lines: Iterable[str], delimiter: str, place: str, strict: bool = True) -> Iterator[Row]:
+def _headed(table: TextTable, header: Row, width: int) -> TextTable:
+    """The table below this row. `width` is the count of cells that most rows fill."""
+    line, names = header
+    is_spaced = table.delimiter == " "
+    if is_comment(table.lines[line - 1]):
+        is_lone_mark = is_spaced and names[0] == "#"
+        names = names[1:] if is_lone_mark else [names[0].lstrip("# "), *names[1:]]
+    if is_spaced and len(names) == width - 1:
+        names = ["file", *names]  # As in CelebA, whose header leaves out the first column.
+    return dataclasses.replace(table, header=names, top=line)
+
+
+def _filled(cells: list[str]) -> int:
+    """The cells that are not empty. pandas leaves the first cell of a header blank."""
+    return sum(map(bool, cells)) + (not cells[0] and all(cells[1:]))
+
+
+def _usual_width(rows: list[Row]) -> int:
+    """The commonest count of filled cells. Later rows win a tie."""
+    return statistics.mode([_filled(cells) for _, cells in reversed(rows)] or [0])
+
+
+def split(
+    lines: Iterable[str], delimiter: str, place: str, above: int = 0, strict: bool = True
+) -> Iterator[Row]:
+    """The rows that are not empty. `above` is the count of the file's lines before these."""
     if delimiter == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
@@ -248,22 +258,8 @@ def split(lines: Iterable[str], delimiter: str, place: str, strict: bool = True)
         for cells in reader:
             stripped = [cell.strip() for cell in cells]
             if any(stripped):
-                yield reader.line_num, stripped
+                yield above + reader.line_num, stripped
     except csv.Error as error:
         if strict:
-            raise DataError(f"{place}, line {reader.line_num}: {error}. Mend its quotes.") from None
-
-
-def _usual_width(rows: list[Row]) -> tuple[int, int]:
-    """The commonest count of cells, and the rows that have it. Later rows win a tie."""
-    widths = collections.Counter(len(cells) for _, cells in reversed(rows[:_SAMPLE_LINES]))
-    return widths.most_common(1)[0] if rows else (0, 0)
-
-
-def _fit(lines: list[str], delimiter: str, place: str) -> tuple[bool, float] | tuple[()]:
-    """How evenly `delimiter` divides the first rows. Spaces count only if nothing else does."""
-    rows = list(itertools.islice(split(lines, delimiter, place, strict=False), _SAMPLE_LINES))
-    width, count = _usual_width(rows)
-    if width < 2:
-        return ()
-    return delimiter != " " and count > len(rows) / 2, count / len(rows)
+            line = above + reader.line_num
+            raise DataError(f"{place}, line {line}: {error}. Mend its quotes.") from None

@@ -2,12 +2,11 @@
 
 import collections
 import os
-from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 
-from yt8m_grain.errors import DataError, warn_unless
+from yt8m_grain.errors import TEXT_MATRICES, DataError
 from yt8m_grain.stores import files
 from yt8m_grain.tables import delimited
 from yt8m_grain.tables.label_columns import LABEL_COLUMNS, LabelColumns
@@ -42,9 +41,10 @@ class FileTable:
         folder: files.PathLike | None,
         layout: Layout,
         vocabulary: Vocabulary | None,
-        accept: Collection[str],
+        form: str | None,
     ) -> None:
-        self._table = table = _under_header(layout.read(path))
+        is_usual = delimited.among(*_ID_COLUMNS, *LABEL_COLUMNS)
+        self._table = table = layout.read(path, is_usual).under_first_row()
         self._folder = files.normalize(folder) if folder else os.path.dirname(table.path)
         listed: set[int | None] = {*layout.find_labels(table)} or {table.column(*LABEL_COLUMNS)}
         columns = [column for column in range(len(table.header)) if column not in listed]
@@ -53,7 +53,7 @@ class FileTable:
         self._check_header(has_files=bool(arrays or images))
         id_column = self._id_column(layout, arrays + images)
         self.id_origin = f"the column {table.header[id_column] or 'with no name'!r}"
-        self.labels = LabelColumns(table, [id_column, *arrays, *images], layout, vocabulary, accept)
+        self.labels = LabelColumns(table, [id_column, *arrays, *images], layout, vocabulary, form)
         kept = {*self.labels.unused, *layout.find_tested(table)}
         texts = sorted(kept - {id_column, *arrays, *images, *listed})
         self._check_names([*arrays, *images, *texts])
@@ -73,14 +73,6 @@ class FileTable:
                 {self._text_name(column): cells[column] for column in texts},
             )
             self.rows.append(row)
-        self.labels.report([row.id for row in self.rows])
-        if not self.labels and self.labels.rivals():
-            warn_unless(
-                accept,
-                "unlabelled",
-                f"No video has labels, because {table.path} has no column called `labels`. If one "
-                f"of {self.labels.rivals()[:12]} holds them, say so with --label-column NAME.",
-            )
 
     def _name(self, column: int) -> str:
         return self._table.header[column].lower() or "file"
@@ -108,9 +100,10 @@ class FileTable:
 
     def _check_header(self, has_files: bool) -> None:
         table = self._table
-        for number, (line, cells) in enumerate(table.every_row[: table.top + 1]):
+        above = delimited.split(table.lines[: table.top], table.delimiter, table.path, strict=False)
+        for line, cells in above:
             named = [self._path(cell) for cell in cells if _is_file(cell)]
-            if named and (number == table.top or any(map(files.size, named))):
+            if named and (line == table.top or any(map(files.size, named))):
                 raise DataError(
                     f"{table.path} has no header: line {line} already names a file. Name its "
                     "columns, as in --columns features,labels."
@@ -119,7 +112,8 @@ class FileTable:
             raise DataError(
                 f"{table.path} has the columns {table.header[:12]}, and no row under them names a "
                 ".npy, .npz or image file. Give a header, then a row for each example. If it only "
-                "has labels, convert the folder of arrays and pass the table as --labels."
+                "has labels, convert the folder of arrays and pass the table as --labels. If it is "
+                f"one video's features: {TEXT_MATRICES}"
             )
 
     def _path(self, cell: str) -> str:
@@ -128,13 +122,3 @@ class FileTable:
 
 def _is_file(cell: str) -> bool:
     return cell.lower().endswith(ARRAYS + IMAGES)
-
-
-def _under_header(table: delimited.TextTable) -> delimited.TextTable:
-    """Prefers a full row that names the ids or the labels, if no row above it names a file."""
-    known = set(map(delimited.plain, (*_ID_COLUMNS, *LABEL_COLUMNS)))
-    headed = table.headed_by(known.__contains__)
-    if not headed or len(headed.header) < table.width:
-        return table
-    above = [cell for _, cells in table.every_row[: headed.top + 1] for cell in cells]
-    return table if any(map(_is_file, above)) else headed

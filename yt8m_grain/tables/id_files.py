@@ -1,19 +1,17 @@
-"""Reads a file of video ids. Where its layout is unclear, the dataset's own ids decide."""
+"""Reads a file of video ids, and matches them to those of a dataset."""
 
-import copy
+import dataclasses
 import functools
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import xxhash
 from jaxtyping import UInt64
 
-from yt8m_grain.errors import DataError
-from yt8m_grain.stores import files
 from yt8m_grain.tables import delimited, matching, npy
 
 # Headers of the id's column, without case and punctuation. The first kind is preferred.
@@ -23,8 +21,7 @@ ID_NAMES = (
 )
 # How pandas writes bytes, and integers in a column that has a gap.
 _DECORATED = re.compile(r"b'(.*)'|(\d+)\.0+")
-# The layout is decided from this many lines, and the rest is only streamed.
-_SAMPLE_LINES = 20_000
+_SAMPLE_LINES = 1000
 _HASHED_AT_ONCE = 2**18
 
 Ids = Sequence[bytes] | np.ndarray
@@ -32,7 +29,7 @@ Ids = Sequence[bytes] | np.ndarray
 
 class Listed(NamedTuple):
     ids: Ids
-    # The titles and header of a `.txt` file. Format version 1 has them in a state's fingerprint.
+    # The titles and header of a `.txt` list. A state's fingerprint has them beside the ids.
     headings: Sequence[bytes] = ()
 
 
@@ -75,15 +72,13 @@ class KnownIds:
         self.path, self._text, self._fetch = path, text, fetch
         self.example = os.fsdecode(fetch(np.zeros(1, int))[0])
         self._hashes = np.sort(hashes)
-        self.is_loose = False  # Whether `has` also counts a path that only fits an id.
 
     @functools.cached_property
     def _names(self) -> matching.Names:
         return matching.Names(self._fetch(np.arange(len(self._hashes))))
 
     def has(self, ids: Sequence[str]) -> np.ndarray:
-        cells = list(map(encoded, ids))
-        return self.fit(cells) if self.is_loose else self._has_exactly(cells)
+        return self._has_exactly(list(map(encoded, ids)))
 
     def _has_exactly(self, cells: Ids) -> np.ndarray:
         hashes = hash_ids(cells)
@@ -110,8 +105,7 @@ class KnownIds:
 
     def is_title(self, text: str) -> bool:
         """For text above the first id of the dataset, whether it is surely no id of another."""
-        is_prose = " " in text and " " not in self.example
-        return is_prose or delimited.is_comment(text) or text.lower().startswith("sep=")
+        return delimited.is_comment(text) or (" " in text and " " not in self.example)
 
     def undecorated(self, cells: Sequence[str]) -> list[str]:
         """The cells without pandas' decoration, where that makes them ids of the dataset."""
@@ -129,23 +123,51 @@ def read(path: str, known: KnownIds) -> Listed:
     """The ids in a `.npy` file, in a text file with one on each line, or in a table, in order."""
     if path.lower().endswith(".npy"):
         return from_array(npy.read(path), known)
-    lines = delimited.read_lines(path)
-    end = _end_of_sample(lines)
-    listed, table, column = _read_sample(lines[:end], path, known)
-    if not known.has(list(map(os.fsdecode, listed.ids))).any():
-        known = copy.copy(known)
-        known.is_loose = True
-        listed, table, column = _read_sample(lines[:end], path, known)
-    ids = list(listed.ids)
-    del lines[:end]
-    cells: Iterable[str] = map(str.strip, lines)
-    if table and any(re.search(f'[{table.delimiter}"\t]', line) for line in lines):
-        rows = delimited.split(lines, table.delimiter, table.path)
-        cells = (row[column] for _, row in rows if column < len(row))
+    # An id may happen to be a word such as `clip`.
+    table = delimited.read_table(path, lambda cell: is_id_name(cell) and not known.has([cell])[0])
+    above = [line.strip() for line in table.lines[: table.top] if line.strip()]
+    first = [line.strip() for line in table.lines[table.top :][:_SAMPLE_LINES]]
+    if known.has(above).any():
+        table, above = dataclasses.replace(table, header=[], top=0), []
+    # An id that has a comma or a space in it needs no quotes, if it has a line to itself.
+    is_list = len(table.header) < 2 and known.has(known.undecorated(first)).any()
+    has_quotes = any(line.startswith('"') for line in first)
+    if is_list and not has_quotes:
+        cells: Iterable[str] = map(str.strip, itertools.islice(table.lines, table.top, None))
+    else:
+        cells = _column(table)
+    ids: list[bytes] = []
     filled = filter(None, cells)
     for part in iter(lambda: list(itertools.islice(filled, _HASHED_AT_ONCE)), []):
         ids += map(str.encode, known.undecorated(part))
-    return Listed(ids, listed.headings)
+    titles = [] if table.header else _titles(ids, first, known)
+    headings = (
+        [*map(str.encode, above), *titles] if is_list and path.lower().endswith(".txt") else []
+    )
+    return Listed(ids[len(titles) :], headings)
+
+
+def _column(table: delimited.TextTable) -> Iterator[str]:
+    """The cells of the column that the header names, or else of the first column."""
+    rows: Iterator[list[str]] = (cells for _, cells in table.each_row())
+    column = id_column(table)
+    if column is None:
+        start = list(itertools.islice(rows, 2))
+        if len(start) == 1 and table.delimiter != " ":
+            return iter(start[0])  # All the ids are on one line.
+        has_pandas_index = bool(start) and not start[0][0]
+        column = 1 if has_pandas_index and start[-1][0] == "0" else 0
+        rows = itertools.chain(start[has_pandas_index:], rows)
+    return (cells[column] for cells in rows if column < len(cells))
+
+
+def _titles(ids: list[bytes], lines: list[str], known: KnownIds) -> list[bytes]:
+    """Those of the first ids of a file with no header that are really from its title."""
+    texts = list(map(os.fsdecode, ids[:_SAMPLE_LINES]))
+    above = int(known.has(texts).argmax()) if texts else 0
+    filled = [line for line in lines if line.strip(",;\t| ")]
+    places = [n for n, line in enumerate(filled[:above]) if known.is_title(line)]
+    return ids[: max(places, default=-1) + 1]
 
 
 def from_array(array: np.ndarray, known: KnownIds) -> Listed:
@@ -156,94 +178,13 @@ def from_array(array: np.ndarray, known: KnownIds) -> Listed:
     return Listed(list(map(encoded, known.undecorated(texts))))
 
 
-def _end_of_sample(lines: list[str]) -> int:
-    """A line near `_SAMPLE_LINES` that is not inside a quoted cell."""
-    end = _SAMPLE_LINES
-    quotes = sum(line.count('"') for line in lines[:end])
-    while quotes % 2 and end < min(len(lines), 2 * _SAMPLE_LINES):
-        quotes += lines[end].count('"')
-        end += 1
-    return end
-
-
-def _read_sample(
-    sample: list[str], path: str, known: KnownIds
-) -> tuple[Listed, delimited.TextTable | None, int]:
-    """The ids in these lines. If they are a table's column and not whole lines, also which."""
-    lines = known.undecorated([line.strip() for line in sample if line.strip()])
-    matches = known.has(lines)
-    is_text = path.lower().endswith(".txt")
-    if not matches.all():
-        try:
-            table = delimited.parse(sample, files.normalize(path))
-            cells, column = _column(table, known)
-        except DataError:
-            if not matches.any():
-                raise
-        else:
-            gain = known.has(cells).sum() - matches.sum()
-            has_columns = table.width > 1 and table.delimiter not in known.example
-            is_long_table = len(sample) >= _SAMPLE_LINES and has_columns and not matches.any()
-            if gain > 0 or (gain == 0 and (is_long_table or not is_text)):
-                return Listed(list(map(encoded, cells))), table, column
-    above = lines[: int(matches.argmax())] if lines else []
-    is_heading = [known.is_title(line) or _is_name(line) for line in above]
-    headings = max((n + 1 for n in range(len(above)) if is_heading[n]), default=0)
-    ids = list(map(encoded, lines))
-    return Listed(ids[headings:], ids[:headings] if is_text else ()), None, 0
-
-
-def _is_name(cell: str) -> bool:
+def is_id_name(cell: str) -> bool:
     return any(names.fullmatch(delimited.plain(cell)) for names in ID_NAMES)
 
 
-def named_column(table: delimited.TextTable) -> tuple[delimited.TextTable, int] | None:
-    """The table under the header that names an id, and that column."""
-    for names in ID_NAMES:
-        headed = table.headed_by(names.fullmatch)
-        if headed:
-            plain = [delimited.plain(name) for name in headed.header]
-            return headed, next(n for n, name in enumerate(plain) if names.fullmatch(name))
-    return None
-
-
-def _column(table: delimited.TextTable, known: KnownIds) -> tuple[list[str], int]:
-    """The ids of a table, and their column. Without a header that names it, that is the first."""
-    rows = table.every_row
-    column = 0
-    header = []
-    named = named_column(table)
-    headings = [cells[0] for _, cells in rows[: named[0].top + 1]] if named else []
-    if named and not known.has(headings).any():
-        rows = named[0].rows
-        column = named[1]
-        header = named[0].header
-    else:
-        above = rows[: table.top]
-        is_id = known.has([cells[0] for _, cells in above])
-        rows = [row for row, keep in zip(above, is_id) if keep] + rows[table.top :]
-        while len(rows) > 1 and known.is_title(rows[0][1][0]) and not known.has(rows[0][1]).any():
-            rows = rows[1:]
-        if len(rows) == 1 and known.has(rows[0][1]).sum() > 1:
-            return list(filter(None, rows[0][1])), 0
-        if len(rows) > 1 and not rows[0][1][0]:  # pandas' header, above its index.
-            rows = rows[1:]
-            column = int(all(cells[0] == str(n) for n, (_, cells) in enumerate(rows)))
-
-    def cells_of(number: int) -> list[str]:
-        return known.undecorated([c[number] for _, c in rows if number < len(c) and c[number]])
-
-    ids = cells_of(column)
-    matches = known.has(ids).sum()
-    for other in range(column if not header else 0, max((len(c) for _, c in rows), default=0)):
-        # Without a header, another column that matches as well could be the one that is meant.
-        if other != column and not (matches and header):
-            count = known.has(cells_of(other)).sum()
-            if count and count >= matches:
-                name = repr(header[other]) if other < len(header) else f"number {other + 1}"
-                raise DataError(
-                    f"{table.path}: {matches} ids in column {column + 1} are in {known.path}, but "
-                    f"{count} in the column {name} are. Give the column of ids the header `id`, "
-                    "and rename the other."
-                )
-    return ids, column
+def id_column(table: delimited.TextTable) -> int | None:
+    """The first column whose name says that it has ids."""
+    header = list(map(delimited.plain, table.header))
+    return next(
+        (n for ids in ID_NAMES for n, name in enumerate(header) if ids.fullmatch(name)), None
+    )

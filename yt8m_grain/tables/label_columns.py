@@ -3,11 +3,12 @@
 import ast
 import contextlib
 import re
+import shlex
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from yt8m_grain.errors import DataError, warn_unless
+from yt8m_grain.errors import DataError
 from yt8m_grain.tables import delimited, label_rows
 from yt8m_grain.tables.delimited import TextTable
 from yt8m_grain.tables.layout import Layout
@@ -27,7 +28,6 @@ _DIVISION_NAME = re.compile(
     r"|(is|in)(val|valid|validation|test|train|training)(set)?"
 )
 _DECIMAL_COMMA = re.compile(r"\d+,0+")
-_AUDIOSET_HEADER = ["ytid", "startseconds", "endseconds", "positivelabels"]
 
 
 class LabelColumns:
@@ -38,7 +38,7 @@ class LabelColumns:
         taken: The columns that hold ids or files.
         layout: What the user declared.
         vocabulary: Gives indices to names.
-        accept: The warnings to silence.
+        form: Whether cells are class indices or multi-hot rows, if the user said so.
 
     Attributes:
         table: The rows that `layout.where` keeps.
@@ -54,9 +54,9 @@ class LabelColumns:
         taken: Collection[int],
         layout: Layout,
         vocabulary: Vocabulary | None,
-        accept: Collection[str],
+        form: str | None,
     ) -> None:
-        self._accept, self._layout = accept, layout
+        self._form, self._layout = form, layout
         self.vocabulary = vocabulary
         self.table = layout.filtered(table)
         taken = {*taken, *layout.find_tested(table)}
@@ -69,10 +69,8 @@ class LabelColumns:
         listed = [] if self.column is None else self.table.cells(self.column)[: label_rows.SURVEYED]
         self._check_decimal_commas(list(filter(None, listed)))
         self._has_names = not all(map(_numbers, listed))
-        self._has_labels = False
         first = [self._given(*row) for row in self.table.rows[: label_rows.SURVEYED]]
-        self.rows = label_rows.decide(first, accept)
-        self._suspects = label_rows.MultiHotSuspects(self.rows)
+        self.rows = label_rows.decide(first, form)
 
     def __bool__(self) -> bool:
         return self.column is not None or bool(self.marks)
@@ -112,20 +110,14 @@ class LabelColumns:
                 "its columns with --columns."
             )
         divisions = [name for name in marks if _DIVISION_NAME.fullmatch(delimited.plain(name))]
-        if divisions:
-            warn_unless(
-                self._accept,
-                "unused_columns",
-                f"The columns {divisions} of {self.table.path} are read as classes, because they "
-                "hold zeros and ones. If they are not, list those that are in --label-column.",
-            )
-        if rivals:
-            warn_unless(
-                self._accept,
-                "unused_columns",
-                f"The {len(marks)} columns of marks in {self.table.path}, such as {marks[:3]}, are "
-                f"read as the classes, but {rivals[:12]} could also hold the labels. Say which "
-                "with --label-column NAME.",
+        if rivals or divisions:
+            doubt = f"{rivals[:12]} could also hold the labels"
+            if divisions:
+                doubt = f"{divisions} may only divide the rows"
+            classes = shlex.quote(",".join(name for name in marks if name not in divisions))
+            raise DataError(
+                f"{self.table.path} has {len(marks)} columns of marks, which could be the classes, "
+                f"but {doubt}. Say which columns have the labels, as in --label-column {classes}"
             )
 
     def _check_decimal_commas(self, cells: list[str]) -> None:
@@ -138,20 +130,14 @@ class LabelColumns:
     def _classes_of_marks(self) -> np.ndarray:
         """The class of each column of marks: by the vocabulary if there is one, else in order."""
         names = self._names(self.marks)
-        if names and self.vocabulary and not any(name in self.vocabulary for name in names):
-            warn_unless(
-                self._accept,
-                "vocabulary",
-                f"The vocabulary has none of the columns {names[:12]} of {self.table.path}, so it "
-                "is not used, and they are numbered in order.",
-            )
-        elif names and self.vocabulary:
+        if names and self.vocabulary:
             try:
                 return np.array([_class_called(name, self.vocabulary) for name in names])
             except DataError as error:
                 raise DataError(
                     f"The columns of marks in {self.table.path} are its classes. {error} To use "
-                    "only some columns, list them in --label-column."
+                    "only some columns, list them in --label-column. To number them in order, "
+                    "leave --vocabulary out."
                 ) from None
         if names:
             self.vocabulary = Vocabulary(dict(enumerate(names)))
@@ -161,14 +147,13 @@ class LabelColumns:
         """The classes of a row."""
         given = self._given(line, cells)
         if self.column is None:
-            classes = self._classes[given]
-        else:
-            self._suspects.add(given)
-            try:
-                classes = self.rows.indices(given)
-            except DataError as error:
-                raise self._error(line, self.column, f"{error}. Mend it.") from None
-        self._has_labels |= len(classes) > 0
+            return self._classes[given]
+        try:
+            classes = self.rows.indices(given)
+            if not self._form:
+                label_rows.check_indices(classes.tolist())
+        except DataError as error:
+            raise self._error(line, self.column, f"{error}. Mend it.") from None
         return classes
 
     def _error(self, line: int, column: int, problem: str) -> DataError:
@@ -213,23 +198,18 @@ class LabelColumns:
         # Without repeats, so that the classes 0 and 1 are never taken for a multi-hot row.
         return np.array(list(dict.fromkeys(_look_up(cell, self.vocabulary))), np.int64)
 
-    def report(self, ids: Sequence[str]) -> None:
-        """Warns of what may have been misread. Call it after the last row, with the rows' ids."""
-        self._suspects.report(self._accept)
-        if self and not self._has_labels:
-            message = f"No video has a label in {self.table.path}, read from {self.origin()}."
-            warn_unless(self._accept, "unlabelled", message)
+    def check_repeated_ids(self, ids: Sequence[str]) -> None:
+        """Refuses several rows for one id, if an unused column may say which of them count."""
         unused = self._names(self.table.mostly(self.unused, bool))
-        is_audioset = (
-            list(map(delimited.plain, filter(None, self.table.header))) == _AUDIOSET_HEADER
-        )
-        if self and unused and not is_audioset and len(set(ids)) < len(ids):
-            warn_unless(
-                self._accept,
-                "unused_columns",
-                f"Some ids have several rows in {self.table.path}, and the labels of every row "
-                f"count, whatever the columns {unused[:12]} say. To use only some rows, add "
-                "--where COLUMN=VALUE, which also takes !=, >= and <=.",
+        doubtful = [
+            name for name in unused if not _DESCRIPTIVE_NAME.fullmatch(delimited.plain(name))
+        ]
+        if doubtful and not self._layout.where and len(set(ids)) < len(ids):
+            every_row = shlex.quote(f"{doubtful[0]}!=none")
+            raise DataError(
+                f"Some ids have several rows in {self.table.path}, and the columns {doubtful[:12]} "
+                "may say that a row's label is absent. Choose the rows with --where COLUMN=VALUE, "
+                f"which also takes !=, >= and <=. To use all of them, add --where {every_row}"
             )
 
     def origin(self) -> str:

@@ -1,15 +1,17 @@
 """Decides whether labels are class indices or multi-hot rows, for every kind of source."""
 
 import collections
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from yt8m_grain.errors import PER_FRAME_LABELS, DataError, warn_unless
+from yt8m_grain.errors import PER_FRAME_LABELS, DataError
 
 # The decision is made from this many examples, and not from the first alone.
 SURVEYED = 1000
+FORMS = "indices", "multi_hot"
+_DECLARE = "Say which with --label-form multi_hot or --label-form indices (label_form=)"
 
 
 def as_array(labels: Any) -> np.ndarray:
@@ -73,43 +75,36 @@ def could_be_multi_hot(labels: np.ndarray) -> bool:
     return len(labels) > 1 and _is_binary(labels)
 
 
-def decide(first: Sequence[np.ndarray], accept: Collection[str]) -> LabelRows:
-    """The form of these labels. They are multi-hot if nearly all have one length and only zeros
-    and ones, and as indices some would repeat a class.
+def decide(first: Sequence[np.ndarray], form: str | None) -> LabelRows:
+    """The form of these labels. `form` is what the user declared: "indices" or "multi_hot".
+
+    They are multi-hot if nearly all have one length and only zeros and ones, and as indices some
+    would repeat a class.
     """
     given = [row for row in first if len(row)]
     if given and all(row.dtype == bool and len(row) == len(given[0]) for row in given):
         return LabelRows(len(given[0]), "bool")
     rows = [row for row in given if row.dtype != bool]
-    binary = list(filter(could_be_multi_hot, rows))
-    if not binary or "label_indices" in accept:
+    binary = rows if form == "multi_hot" else list(filter(could_be_multi_hot, rows))
+    if not binary or form == "indices":
         return LabelRows()
     width, count = collections.Counter(map(len, binary)).most_common(1)[0]
     would_repeat = width > 2 or any(len(row) == 2 and row[0] == row[1] for row in binary)
-    return LabelRows(width) if would_repeat and count >= 0.9 * len(rows) else LabelRows()
+    if form == "multi_hot" or (would_repeat and count >= 0.9 * len(rows)):
+        return LabelRows(width)
+    if len(binary) == len(rows) > 1:
+        raise DataError(
+            f"All labels are zeros and ones, such as {rows[0][:9].tolist()}, so they could be "
+            f"multi-hot rows or class indices. {_DECLARE}. If they are one for each frame: "
+            + PER_FRAME_LABELS
+        )
+    return LabelRows()
 
 
-class MultiHotSuspects:
-    """Counts the labels that were read as indices, but look like multi-hot rows."""
-
-    def __init__(self, rows: LabelRows) -> None:
-        self._rows = rows
-        self._labelled = self._doubtful = 0
-        self._repeats = False
-
-    def add(self, labels: np.ndarray) -> None:
-        if len(labels) and labels.dtype != bool and not self._rows.width:
-            self._labelled += 1
-            if could_be_multi_hot(labels):
-                self._doubtful += 1
-                self._repeats |= len(labels) > 2
-
-    def report(self, accept: Collection[str]) -> None:
-        if self._repeats or self._doubtful == self._labelled > 1:
-            warn_unless(
-                accept,
-                "label_indices",
-                f"The labels of {self._doubtful} of {self._labelled} examples are only zeros and "
-                "ones, and were read as the class indices 0 and 1. If they are multi-hot, give "
-                "them as bools, or as np.flatnonzero(labels).",
-            )
+def check_indices(labels: list[int]) -> None:
+    """Refuses what seems to be a multi-hot row, where the other labels are class indices."""
+    if len(labels) > 2 and max(labels) <= 1:
+        raise DataError(
+            f"its labels are {labels[:9]}, like a multi-hot row, where the others are class "
+            "indices. If these are too, pass --label-form indices"
+        )

@@ -1,5 +1,6 @@
 """What the user declares about a table: its columns, its ids, its labels and the rows to use."""
 
+import dataclasses
 import operator
 import re
 from collections.abc import Callable, Sequence
@@ -35,15 +36,13 @@ class Layout(NamedTuple):
             _parse(condition)
         return cls(id_column or "", _names(label_column), _names(columns), conditions)
 
-    def read(self, path: files.PathLike) -> TextTable:
-        """The table, under the header that has the declared columns."""
+    def read(self, path: files.PathLike, is_usual: Callable[[str], object]) -> TextTable:
+        """The table under the header that has a declared name, or one that `is_usual`."""
         if self.columns:
             return delimited.read_headless(path, self.columns)
-        table = delimited.read_table(path)
-        declared = [self.id_column, ",".join(self.label_column), *self.label_column]
-        wanted = set(map(delimited.plain, declared)) - {""}
-        headed = table.headed_by(wanted.__contains__)
-        return headed.with_rows(headed.rows) if headed else table
+        declared = self.id_column, ",".join(self.label_column), *self.label_column
+        is_declared = delimited.among(*declared)
+        return delimited.read_table(path, lambda cell: is_declared(cell) or is_usual(cell))
 
     def find_id(self, table: TextTable) -> int | None:
         return _find(table, self.id_column, "--id-column") if self.id_column else None
@@ -78,7 +77,7 @@ class Layout(NamedTuple):
                     f"No row of {table.path} is left by --where {condition}. That column has such "
                     f"values as {list(dict.fromkeys(cells))[:5]}. Correct the condition."
                 )
-            table = table.with_rows(kept)
+            table = dataclasses.replace(table, kept=kept)
         return table
 
 

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from yt8m_grain.errors import DataError
+from yt8m_grain.tables.delimited import RUINED
 
 _FILE_ENDING = re.compile(rb"\.([a-z][a-z0-9]{0,4}|3gp)$", re.IGNORECASE)
 # Names without these characters can only match exactly.
@@ -125,6 +126,12 @@ def check_near_misses(strays: Iterable[bytes], ids: Iterable[bytes], table: str)
         ids: The ids that they may have been meant for.
         table: Where the cells are.
     """
+    strays = list(strays)
+    for cell in (cell for cell in strays if cell[:1] == b"#" and RUINED.match(os.fsdecode(cell))):
+        raise DataError(
+            f"{table} has {os.fsdecode(cell)!r}, which a spreadsheet writes in place of an id that "
+            "begins with a dash. Restore the id, and import that column as text."
+        )
     ids = iter(ids)
     first = set(itertools.islice(ids, _SAMPLED_IDS))
     # Among many short ids, such as YouTube-8M's, some differ only in letter case.

@@ -1,8 +1,10 @@
 """Names for classes."""
 
 import collections
+import csv
 import dataclasses
 import functools
+import io
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -49,6 +51,17 @@ class Vocabulary:
     def to_json(self) -> bytes:
         """The form in which a dataset keeps it."""
         return json.dumps({"names": sorted(self.names.items()), "mids": dict(self.mids)}).encode()
+
+    def to_csv(self) -> bytes:
+        """A table that `from_csv` reads."""
+        # The tab keeps a spreadsheet from running a name as a formula. Reading strips it.
+        safe = [
+            f"\t{name}" if name.startswith(tuple("=+-@")) else name for name in self.names.values()
+        ]
+        text = io.StringIO(newline="")
+        table = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+        table.writerows([("index", "name"), *zip(self.names, safe)])
+        return text.getvalue().encode()
 
     @classmethod
     def from_json(cls, data: bytes) -> "Vocabulary":

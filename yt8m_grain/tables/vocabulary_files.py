@@ -1,12 +1,13 @@
 """Reads the files in which datasets publish their classes, and those that list some of them."""
 
 import collections
+import dataclasses
 import json
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from yt8m_grain.errors import DataError, warn
+from yt8m_grain.errors import DataError
 from yt8m_grain.tables import delimited, npy
 from yt8m_grain.tables.delimited import Row, TextTable
 
@@ -31,20 +32,17 @@ class ClassEntry(NamedTuple):
 def read(path: str) -> list[ClassEntry]:
     if path.lower().endswith(".json"):
         return _from_json(path)
-    lines = delimited.read_lines(path)
-    table = delimited.parse(lines, path)
-    headed = with_header(table, INDEX_COLUMNS)
+    table = delimited.read_table(path, delimited.among(*INDEX_COLUMNS, *MID_COLUMNS))
     # In a list of names, "index" or "id" can be a class.
-    is_list = table.width == 1 and not headed.mostly([0], _is_number) and headed.top > 0
-    indices = None if is_list else listed_indices(headed)
-    entries = _unindexed(table) if indices is None else _under_header(headed, indices)
+    is_list = len(table.header) == 1 and not table.mostly([0], _is_number)
+    if table.header and not is_list:
+        indices = listed_indices(table)
+        entries = _under_header(table, range(len(table.rows)) if indices is None else indices)
+    else:
+        entries = _without_header(dataclasses.replace(table, header=[], top=0))
     if not entries:
-        raise DataError(f"{path} has a header and no rows. Add a row for each class.")
+        raise DataError(f"{path} is empty, or has a header and no rows. Add a row for each class.")
     return entries
-
-
-def with_header(table: TextTable, names: Iterable[str]) -> TextTable:
-    return table.headed_by(set(map(delimited.plain, names)).__contains__) or table
 
 
 def listed_indices(table: TextTable) -> list[int] | None:
@@ -70,10 +68,10 @@ def listed_indices(table: TextTable) -> list[int] | None:
     for other in others:
         differing = sum(a != b for a, b in zip(numbers[chosen], numbers[other]))
         if differing:
-            warn(
-                f"Two columns of {table.path} could be the class index, and they differ in "
-                f"{differing} rows. {table.header[chosen]!r} is used. Rename or remove the column "
-                f"that is not the index, such as {table.header[other]!r}."
+            raise DataError(
+                f"Two columns of {table.path} could be the class index, {table.header[chosen]!r} "
+                f"and {table.header[other]!r}, and they differ in {differing} rows. Rename or "
+                "remove the one that is not the index."
             )
     return list(found)
 
@@ -96,51 +94,31 @@ def _under_header(table: TextTable, indices: Sequence[int]) -> list[ClassEntry]:
             names[row] = table.tail(line, column)
     mids = blank if mid_column is None else table.cells(mid_column)
     is_declared = column == table.column(*NAME_COLUMNS)
-    if column is not None and not is_declared and _repeats(names):
-        _refuse_categories(table, column)
+    filled = list(filter(None, names))
+    if column is not None and not is_declared and len(set(filled)) < _FEWEST_DISTINCT * len(filled):
+        raise DataError(
+            f"The column {table.header[column]!r} of {table.path} repeats its values, so it seems "
+            f"to hold categories. Of the columns {table.header[:12]}, call that of the names "
+            "`name`."
+        )
     return list(map(ClassEntry, indices, names, mids))
 
 
-def _repeats(names: Sequence[str]) -> bool:
-    """Whether more names repeat than the few homonyms that real vocabularies have."""
-    filled = list(filter(None, names))
-    return len(set(filled)) < _FEWEST_DISTINCT * len(filled)
-
-
-def _refuse_categories(table: TextTable, column: int) -> None:
-    """Refuses a column of repeated names, if another column could hold the real ones."""
-    is_word = re.compile(r"(?!\w+://).*[^\W\d]").match
-    columns = range(len(table.header))
-    codes = table.mostly(columns, _CODE.fullmatch)
-    for other in table.mostly(columns, is_word):
-        cells = table.cells(other)
-        if other not in codes and all(cells) and not _repeats(cells):
-            raise DataError(
-                f"The column {table.header[column]!r} of {table.path} repeats its values, so it "
-                f"seems to hold categories, and {table.header[other]!r} the names. Call the column "
-                "of names `name`."
-            )
-
-
-def _unindexed(table: TextTable) -> list[ClassEntry]:
+def _without_header(table: TextTable) -> list[ClassEntry]:
     """A vocabulary with no header, or with one that names no column of indices."""
-    rows = [row for row in table.every_row if not _is_remark(table, row)]
+    rows = [row for row in table.rows if not delimited.is_comment(table.lines[row[0] - 1])]
     keys = [_KEYED_LINE.match(table.lines[line - 1].strip()) for line, _ in rows]
-    delimiters = collections.Counter(key[2] for key in keys if key)
-    if 2 * delimiters.total() > len(rows):
-        first = next(line for (line, _), key in zip(rows, keys) if key)
-        return _keyed(table, delimiters.most_common(1)[0][0], first)
+    keyed = [(line, key) for (line, _), key in zip(rows, keys) if key]
+    if 2 * len(keyed) > len(rows):
+        # A name may have commas, as in "n01440764 tench, Tinca tinca", so the key's end decides.
+        return _keyed(dataclasses.replace(table, delimiter=keyed[-1][1][2], top=keyed[0][0] - 1))
     return _numbered_last(rows, table.delimiter) or _in_order(table, rows)
 
 
-def _is_remark(table: TextTable, row: Row) -> bool:
-    return table.is_comment(row[0]) or row[1][0].lower().startswith("sep=")
-
-
-def _keyed(table: TextTable, delimiter: str, first_line: int) -> list[ClassEntry]:
-    """Rows that begin with an index or a code. What stands above them is a title or a header."""
-    split = delimited.split(table.lines, delimiter, table.path)
-    rows = [(line, list(filter(None, cells))) for line, cells in split if line >= first_line]
+def _keyed(table: TextTable) -> list[ClassEntry]:
+    """Rows that begin with an index or a code."""
+    delimiter = table.delimiter
+    rows = [(line, list(filter(None, cells))) for line, cells in table.rows]
     usual_width = min(len(cells) for _, cells in rows)
     has_three_columns = usual_width == 3 and delimiter != " " and len(rows) > 1
     has_codes = not _is_number(rows[0][1][0])
@@ -183,10 +161,6 @@ def _numbered_last(rows: list[Row], delimiter: str) -> list[ClassEntry]:
 
 def _in_order(table: TextTable, rows: list[Row]) -> list[ClassEntry]:
     """One name on each line, numbered from 0."""
-    known = set(map(delimited.plain, (*NAME_COLUMNS, *OTHER_NAME_COLUMNS)))
-    headed = table.headed_by(set(map(delimited.plain, NAME_COLUMNS)).__contains__)
-    if headed and headed.column(*MID_COLUMNS) is not None:
-        return _under_header(headed, range(len(headed.rows)))
     is_spaced = table.delimiter == " "
     if not is_spaced and rows and all(sum(map(bool, cells)) > 1 for _, cells in rows):
         raise DataError(
@@ -196,7 +170,7 @@ def _in_order(table: TextTable, rows: list[Row]) -> list[ClassEntry]:
     for line, cells in rows:
         is_one_cell = not any(cells[1:])
         names.append(cells[0] if is_one_cell else table.lines[line - 1].strip())
-    if names and delimited.plain(names[0]) in known:
+    if names and delimited.among(*NAME_COLUMNS, *OTHER_NAME_COLUMNS)(names[0]):
         names, rows = names[1:], rows[1:]
     if names and all(map(_is_number, names)):
         raise DataError(
@@ -252,8 +226,7 @@ def read_classes(path: str) -> Iterable[int | str]:
         array = npy.read(path)
         listed = array.nonzero()[-1] if array.dtype == bool else array.astype(str).ravel()
         return listed.tolist()
-    table = delimited.read_table(path)
-    table = with_header(table, (*INDEX_COLUMNS, *_TEXT_COLUMNS))
+    table = delimited.read_table(path, delimited.among(*INDEX_COLUMNS, *_TEXT_COLUMNS))
     indices = listed_indices(table)
     if indices is not None:
         return indices
@@ -268,9 +241,8 @@ def read_classes(path: str) -> Iterable[int | str]:
 
 
 def _classes_without_header(table: delimited.TextTable) -> list[str]:
-    rows = [
-        (n, list(filter(None, cells))) for n, cells in table.every_row if not table.is_comment(n)
-    ]
+    rows = [(line, list(filter(None, cells))) for line, cells in table.rows]
+    rows = [row for row in rows if not delimited.is_comment(table.lines[row[0] - 1])]
     numbered = [cells for _, cells in rows if delimited.whole_number(cells[0]) is not None]
     if 2 * len(numbered) < len(rows):
         return [cells[0] if len(cells) == 1 else table.tail(line, 0) for line, cells in rows]

@@ -1,5 +1,6 @@
 """Reads a table that gives each video's id a weight."""
 
+import dataclasses
 import re
 
 import numpy as np
@@ -16,7 +17,7 @@ _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 
 def read(path: str) -> tuple[np.ndarray, np.ndarray]:
     """The ids and the weights."""
-    table, id_column, weight_column = _columns(delimited.read_table(path))
+    table, id_column, weight_column = _columns(path)
     marks = set("".join(table.cells(weight_column))) & set(".,")
     weights = []
     for (line, cells), cell in zip(table.rows, table.cells(weight_column)):
@@ -35,19 +36,20 @@ def read(path: str) -> tuple[np.ndarray, np.ndarray]:
     return np.array(table.cells(id_column), object), np.array(weights)
 
 
-def _columns(table: TextTable) -> tuple[TextTable, int, int]:
+def _columns(path: str) -> tuple[TextTable, int, int]:
     """The table under its header, its column of ids, and its column of weights."""
-    named = id_files.named_column(table)
-    first = table.every_row[table.top][1]
-    if not named and table.width == 2 and _NUMBER.fullmatch(first[-1]):
-        rows = table.every_row[table.top :]
-        return TextTable(table.path, table.delimiter, table.lines, rows, -1, ["id", "weight"]), 0, 1
-    table, id_column = named or (table, 0)
+    is_weight = delimited.among(*_WEIGHT_COLUMNS)
+    table = delimited.read_table(path, lambda cell: is_weight(cell) or id_files.is_id_name(cell))
+    headed = table.under_first_row()
+    if not table.header and len(headed.header) == 2 and _NUMBER.fullmatch(headed.header[1]):
+        return dataclasses.replace(headed, header=["id", "weight"], top=headed.top - 1), 0, 1
+    table, named = headed, id_files.id_column(headed)
+    id_column = named or 0
     others = [n for n, name in enumerate(table.header) if name and n != id_column]
     weight_column = table.column(*_WEIGHT_COLUMNS)
     if weight_column is None and len(others) == 1:
         weight_column = others[0]
-    if weight_column in (None, id_column) or not (named or len(others) == 1):
+    if weight_column in (None, id_column) or (named is None and len(others) > 1):
         raise DataError(
             f"{table.path} has the columns {table.header[:12]}. In a table of weights, call one "
             "`id` and one `weight`."

@@ -1,47 +1,26 @@
 """Makes examples from the user's own files, which a table names or a folder holds."""
 
 import collections
-import csv
-import io
 import os
 import zipfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from yt8m_grain.conversion.arrays.examples import Examples, Unreadable
+from yt8m_grain.conversion.arrays.examples import Examples, Stamped, Unreadable
 from yt8m_grain.conversion.options import FOR_RECORDS, ConversionOptions
 from yt8m_grain.conversion.summary import Interpretation
 from yt8m_grain.conversion.tfrecords.discovery import SourceFile
-from yt8m_grain.errors import DataError, ExplainedError, warn_unless
+from yt8m_grain.errors import DataError, ExplainedError, refuse_unless
 from yt8m_grain.runtime import threads
 from yt8m_grain.stores import files
+from yt8m_grain.stores.store import FileInfo
 from yt8m_grain.tables.file_rows import ARRAYS, IMAGES, FileRow, FileTable
-from yt8m_grain.tables.vocabulary import Vocabulary, as_vocabulary
+from yt8m_grain.tables.vocabulary import as_vocabulary
 
 _MOST_LISTED = 1000
 _NOT_RECORDS = "is for TFRecords, which the sources are not"
-VOCABULARY = "vocabulary.csv"
-
-
-class _FileExamples:
-    """The examples that some rows name. Rows whose files are missing are refused at once."""
-
-    def __init__(
-        self, rows: Sequence[FileRow], sizes: Mapping[str, int | None], options: ConversionOptions
-    ) -> None:
-        self._rows = rows
-        self._problems = _missing(rows, sizes, options)
-
-    def __iter__(self) -> Iterator[dict[str, Any] | Unreadable]:
-        for row in self._rows:
-            try:
-                if row.place in self._problems:
-                    raise DataError(self._problems[row.place])
-                yield _example(row)
-            except DataError as error:
-                yield Unreadable(row.id, f"{row.place}: {error}")
 
 
 def of_table(
@@ -49,44 +28,50 @@ def of_table(
 ) -> Examples:
     options.refuse([*FOR_RECORDS, "labels"], _NOT_RECORDS)
     vocabulary = as_vocabulary(options.vocabulary)
-    table = FileTable(path, folder, options.layout, vocabulary, options.accepted)
+    table = FileTable(path, folder, options.layout, vocabulary, options.label_form)
     labels = table.labels
+    if not labels and labels.rivals():
+        refuse_unless(
+            options.accept,
+            "unlabelled",
+            f"No video has labels, because {path} has no column called `labels`. If one of "
+            f"{labels.rivals()[:12]} holds them, say so with --label-column NAME.",
+        )
+    if labels and not any(len(row.labels) for row in table.rows if row.labels is not None):
+        message = f"No video has a label in {path}, read from {labels.origin()}. Fill it in."
+        refuse_unless(options.accept, "unlabelled", message)
     paths = sorted({path for row in table.rows for path in row.paths.values()} - {""})
-    sizes = dict(zip(paths, threads.overlap(files.size, paths, 16)))
+    entries = dict(zip(paths, threads.overlap(files.entry, paths, 16)))
     rows = labels.rows if labels else None
-    source = Examples(_FileExamples(table.rows, sizes, options), options, paths, rows)
+    source = Examples(_stamped(table.rows, entries, options), options, paths, rows)
     source.interpretation = Interpretation(table.id_origin, labels.origin() if labels else "")
     source.vocabulary = labels.vocabulary
+    source.saves_vocabulary = vocabulary is None
     return source
 
 
 def of_folder(sources: Sequence[SourceFile], options: ConversionOptions) -> Examples:
     """Each file is one video."""
     options.refuse(FOR_RECORDS, _NOT_RECORDS)
-    ids = _ids_of(sources, options.accepted)
+    ids = _ids_of(sources, options.accept)
+    rows = [FileRow(s.path, id, None, {"features": s.path}, {}) for s, id in zip(sources, ids)]
+    if len(rows) == 1 and not options.shapes:
+        _check_one_video(rows[0])
     listed = options.label_table()
-    table = listed.read(options.accepted) if listed else None
-    found, stray = table.labels_of(list(map(os.fsencode, ids))) if table else ([], 0)
-    rows = []
-    for number, (source, id) in enumerate(zip(sources, ids)):
-        labels = np.array(found[number], np.int64) if table else None
-        rows.append(FileRow(source.path, id, labels, {"features": source.path}, {}))
-    sizes = {source.path: source.size for source in sources}
-    if len(sources) == 1:
-        warn_unless(
-            options.accepted,
-            "one_video",
-            f"{sources[0].path} becomes only one video, since each file is one. If it holds many, "
-            'pass them to yt.write: see "Other containers" in docs/own-data.md.',
-        )
-    if not table and not any(source.name.lower().endswith(".npz") for source in sources):
-        message = "No video has labels. Give them with --labels TABLE."
-        warn_unless(options.accepted, "unlabelled", message)
+    table = listed.read() if listed else None
+    interpretation = Interpretation.of(table)._replace(ids="the files' names")
+    if table:
+        coverage = table.cover(list(map(os.fsencode, ids)))
+        missed = [id for id in map(os.fsencode, ids) if id not in coverage.labels]
+        if missed and not options.skip_unlabelled:
+            refuse_unless(options.accept, "unlabelled", table.describe_gap(missed, len(ids)))
+        labels = (coverage.labels.get(os.fsencode(id), ()) for id in ids)
+        rows = [row._replace(labels=np.array(own, np.int64)) for row, own in zip(rows, labels)]
+        interpretation = interpretation.with_unused(coverage.strays)
+    entries = {source.path: FileInfo(source.size, source.stamp) for source in sources}
     label_form = table.rows if table else None
-    examples = Examples(_FileExamples(rows, sizes, options), options, list(sizes), label_form)
-    examples.interpretation = (
-        Interpretation.of(table).with_stray(stray)._replace(ids="the files' names")
-    )
+    examples = Examples(_stamped(rows, entries, options), options, list(entries), label_form)
+    examples.interpretation = interpretation
     examples.vocabulary = table.vocabulary if table else examples.vocabulary
     return examples
 
@@ -98,22 +83,48 @@ def _ids_of(sources: Sequence[SourceFile], accept: Collection[str]) -> list[str]
         ids = [os.path.splitext(source.name)[0] for source in sources]
     id, count = collections.Counter(ids).most_common(1)[0]
     if count > 1:
-        message = (
-            f"{count} files have the id {id!r}, so they are duplicates of one video. Keep one."
-        )
-        warn_unless(accept, "duplicates", message)
+        message = f"{count} files have the id {id!r}, so they are duplicates of one video."
+        refuse_unless(accept, "duplicates", f"{message} Keep one.")
     return ids
 
 
-def save_vocabulary(vocabulary: Vocabulary, folder: str) -> None:
-    """Saves the names for people and for `--vocabulary`. The dataset itself never reads this."""
-    path = f"{folder}/{VOCABULARY}"
-    # The tab keeps a spreadsheet from running a name as a formula. Reading strips it.
-    safe = [f"\t{name}" if name[0] in "=+-@" else name for name in vocabulary.names.values()]
-    text = io.StringIO(newline="")
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows([("index", "name"), *enumerate(safe)])
-    if not files.size(path) or files.read(path) != text.getvalue().encode():
-        files.write(path, text.getvalue().encode())
+def _check_one_video(row: FileRow) -> None:
+    """Refuses a lone file that seems to hold a whole split, with a row for each video."""
+    arrays = [np.asarray(value) for value in _read(row.place, "features").values()]
+    counts = {len(array) for array in arrays if array.ndim > 1} - {1}
+    has_ids_or_labels = any(
+        a.ndim == 1 and a.dtype.kind != "f" and len(a) in counts for a in arrays
+    )
+    if has_ids_or_labels or any(array.ndim > 2 and len(array) > 1 for array in arrays):
+        raise DataError(
+            f"{row.place} would become only one video, since each file is one, but it seems to "
+            'hold many. Pass them to yt.write: see "Other containers" in docs/own-data.md. If it '
+            "is one video, give the --shape of its features."
+        )
+
+
+def _stamped(
+    rows: Sequence[FileRow], entries: Mapping[str, FileInfo | None], options: ConversionOptions
+) -> Stamped:
+    """The examples that some rows name. Rows whose files are missing are refused at once."""
+    sizes = {p: None if not e or e.is_folder else e.size for p, e in entries.items()}
+    problems = _missing(rows, sizes, options)
+
+    def read(number: int) -> dict[str, Any] | Unreadable:
+        row = rows[number]
+        try:
+            if row.place in problems:
+                raise DataError(problems[row.place])
+            return _example(row)
+        except DataError as error:
+            return Unreadable(row.id, f"{row.place}: {error}")
+
+    def stamp(row: FileRow) -> str:
+        labels = None if row.labels is None else row.labels.tolist()
+        found = {name: entries.get(path) for name, path in row.paths.items()}
+        return repr((row.id, labels, row.texts, found))
+
+    return Stamped(list(map(stamp, rows)), read)
 
 
 def _missing(

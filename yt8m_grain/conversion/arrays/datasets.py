@@ -4,20 +4,25 @@ import contextlib
 import dataclasses
 import math
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from yt8m_grain.conversion import checks as conversion_checks
-from yt8m_grain.conversion import value_checks, workers
+from yt8m_grain.conversion import packed_bytes, refusals, worker_count
+from yt8m_grain.conversion.census import Census
 from yt8m_grain.conversion.driver import Source, Written
-from yt8m_grain.conversion.options import FOR_ARRAYS, ConversionOptions
+from yt8m_grain.conversion.judging import Rules
+from yt8m_grain.conversion.options import FOR_ARRAYS, FOR_SKIPPING, FOR_TABLES, ConversionOptions
+from yt8m_grain.conversion.receipts import Receipt, receipt_name
 from yt8m_grain.conversion.summary import Interpretation
-from yt8m_grain.conversion.workers import Receipt
+from yt8m_grain.conversion.tfrecords import discovery
+from yt8m_grain.dataset import class_names
 from yt8m_grain.dataset.dataset import Dataset
+from yt8m_grain.errors import DataError
 from yt8m_grain.format import checks, index, manifest, record
 from yt8m_grain.format.destination import Destination
-from yt8m_grain.format.index import TABLES, Numbers, Table
+from yt8m_grain.format.index import TABLES, Numbers
 from yt8m_grain.format.manifest import Origin, StoredFile
 from yt8m_grain.format.schema import Example, Field, Schema
 from yt8m_grain.format.shard_writer import ShardWriter, WrittenShard
@@ -25,11 +30,42 @@ from yt8m_grain.format.table_writer import TableWriter
 from yt8m_grain.runtime import threads
 from yt8m_grain.runtime.progress import progress_bar
 from yt8m_grain.stores import files
-from yt8m_grain.tables.layout import Layout
 
 # The columns that depend on the format. A plain copy keeps the others as they are.
 _REWRITTEN = ("offset", "check_bytes", "first_check")
-_REFUSED = ("id_field", "label_field", "labels", "shard_bytes", *FOR_ARRAYS, *Layout._fields)
+_REFUSED = (
+    *("id_field", "label_field", "labels", "label_form", "shard_bytes"),
+    *(*FOR_ARRAYS, *FOR_TABLES, *FOR_SKIPPING),
+)
+
+
+def stands_for_dataset(
+    path: str, destination: files.PathLike | None, options: ConversionOptions
+) -> bool:
+    """Whether a source is a dataset to copy, and not a folder of sources that has become one."""
+    if not discovery.is_dataset(path):
+        return False
+    if destination is None or files.normalize(destination) != path:
+        return True
+    entries = files.listing(path)
+    others = {n for n, e in entries.items() if not (e.is_folder or discovery.is_clutter(n))}
+    if not others or manifest.NAME not in entries:
+        return not others
+    old = Dataset([path], cache_bytes=0)
+    originals = {source.name for source in old.manifests[0].origin.sources}
+    if not originals:  # Arrays are named after their ids.
+        originals, others = set(map(os.fsdecode, old.ids)), {os.path.splitext(n)[0] for n in others}
+    if originals <= others:
+        only_renames = options.vocabulary and not options.labels and originals == others
+        return bool(only_renames)
+    are_sources = originals & others or any(".tfrecord" in name for name in entries)
+    if are_sources and others - originals:
+        raise DataError(
+            f"{path} has {min(others - originals)}, which its dataset was not made of, but no "
+            f"longer {min(originals - others)}. To convert the files that are there, give "
+            f"'{path}/*'. To copy the dataset, move the new files away."
+        )
+    return True
 
 
 def upgrade_advice(dataset: Dataset) -> list[str]:
@@ -59,14 +95,15 @@ class DatasetCopy(Source):
         self._stored = old.manifests[0]
         self.vocabulary = self.vocabulary or old.vocabulary
         self._parser = parser = options.parser()
-        conversion_checks.check_fields(parser, old.schema)
+        refusals.check_fields(parser, old.schema)
+        if options.vocabulary and self.vocabulary:
+            class_names.check_covers(old, self.vocabulary)
         self.interpretation = Interpretation.of(None, parser)
         # The parser knows a field by its key, which is the stored name without these prefixes.
         keys = {n: n.removeprefix("context/").removeprefix("frames/") for n in old.schema.fields}
         kept = {name: old.schema.fields[name] for name in keys if parser.keeps(keys[name])}
         self._schema = dataclasses.replace(old.schema, fields=kept)
         self._is_plain = not options.choices()
-        self._non_finite = value_checks.NonFinite()
 
     def difference(self, finished: Dataset) -> str | None:
         version = finished.manifests[0].version
@@ -80,43 +117,48 @@ class DatasetCopy(Source):
             else None
         )
 
+    def scan(self) -> Written:
+        census = Census()
+        first = self._examples(np.arange(min(len(self._old), packed_bytes.SAMPLED)))
+        self.packed = packed_bytes.packings((example.values for example in first), self._schema)
+        for example in self._examples(np.arange(len(self._old))):
+            census.add(example)
+        return Written([], census.columns(), self._schema, self._origin())
+
     def write(self, place: Destination) -> Written:
         old, options = self._old, self.options
-        first = old.reader("video").records(np.arange(min(len(old), value_checks.SAMPLED)))
-        self.packed = value_checks.examine(list(map(self._example, first)), options.accepted)
-        copies_records = self._is_plain and not place.only_counts
-        rewrite = self._copy_records if copies_records else self._write_videos
+        is_current = self._is_plain and self._stored.version == manifest.VERSION
+        if is_current and place.folder == old.folders[0]:  # No shard would change.
+            numbers = range(len(self._stored.shards["video"]))
+            shards = [WrittenShard(self._stored.files_of(number), {}) for number in numbers]
+            return Written(shards, old.index.columns, self._schema, self._origin())
+        rewrite = self._copy_records if self._is_plain else self._write_videos
         noted, present = files.listing(place.work), files.listing(place.folder)
         sizes = [file.size for file in self._stored.shards["video"]]
 
-        def finish(number: int) -> Receipt:
+        def finish(number: int) -> WrittenShard:
             file = self._stored.shards["video"][number]
-            name = workers.receipt_name(file.hash, number, options.choices())
+            name = receipt_name(file.hash, number, options.choices())
             receipt = Receipt.load(f"{place.work}/{name}") if name in noted else None
-            if not (receipt and receipt.is_kept(present)):
-                non_finite = value_checks.NonFinite()
-                shard = rewrite(number, place, non_finite)
-                receipt = Receipt({old.path: vars(non_finite)}, shard)
+            if not (receipt and receipt.serves(Rules(), present)):
+                receipt = Receipt(Rules(), [], [], rewrite(number, place))
                 receipt.save(f"{place.work}/{name}")
             bar.update(file.size)
-            return receipt
+            assert receipt.shard
+            return receipt.shard
 
-        count = workers.usual_count(sizes, files.is_remote(old.path), place.folder)
+        count = worker_count.usual_count(sizes, files.is_remote(old.path), place.folder)
         with progress_bar("Converting", sum(sizes), options.progress) as bar:
-            receipts = threads.overlap(finish, range(len(sizes)), options.workers or count)
-        for receipt in receipts:
-            (report,) = receipt.reports.values()
-            self._non_finite.extend(**report)
-        self._non_finite.report([*options.accepted, *self._stored.origin.accepted])
-        shards = [receipt.shard for receipt in receipts if receipt.shard]
+            shards = threads.overlap(finish, range(len(sizes)), options.workers or count)
         columns = index.concatenate([shard.columns for shard in shards])
-        if copies_records:
+        if self._is_plain:
             new = {name: columns[name] for name in columns if name.split("/")[1] in _REWRITTEN}
             columns = dict(sorted({**old.index.columns, **new}.items()))
         return Written(shards, columns, self._schema, self._origin())
 
     def _origin(self) -> Origin:
-        origin = self._stored.origin
+        accepted = sorted({*self._stored.origin.accepted, *self.options.accepted})
+        origin = dataclasses.replace(self._stored.origin, accepted=accepted)
         if self._is_plain:
             return origin
         settings = origin.options and dict(origin.options)
@@ -127,49 +169,41 @@ class DatasetCopy(Source):
         packed = {
             name: origin.packed[name] for name in origin.packed if name in self._schema.fields
         }
-        accepted = sorted({*origin.accepted, *self.options.accepted})
-        return dataclasses.replace(origin, options=settings, packed=packed, accepted=accepted)
+        return dataclasses.replace(origin, options=settings, packed=packed)
 
-    def _file(self, table: Table, number: int) -> tuple[StoredFile | None, Numbers]:
-        """One table's file of the shard with this number, if it has one, and its records."""
-        first = 0
-        for file in self._stored.shards[table]:
-            if int(file.name.split("-")[1]) == number:
-                return file, first + np.arange(file.records)
-            first += file.records
-        return None, np.zeros(0, np.int64)
+    def _records_of(self, table: str, file: StoredFile) -> Numbers:
+        """The numbers of the records in one of the old files."""
+        listed = self._stored.shards[table]
+        first = sum(earlier.records for earlier in listed[: listed.index(file)])
+        return first + np.arange(file.records)
 
-    def _example(self, data: np.ndarray) -> Example:
-        stored = record.decode_as_stored(data.data)
+    def _examples(self, videos: Numbers) -> Iterator[Example]:
         fields = self._schema.fields
-        values = {name: stored[name] for name in fields if name in stored}
-        own = {name: _own_field(fields[name], value) for name, value in values.items()}
-        return Example(stored["id"], stored["labels"], values, Schema(own))
+        for data in self._old.reader("video").records(videos):
+            stored = record.decode_as_stored(data.data)
+            values = {name: stored[name] for name in fields if name in stored}
+            own = {name: _own_field(fields[name], value) for name, value in values.items()}
+            yield Example(stored["id"], stored["labels"], values, Schema(own))
 
-    def _write_videos(
-        self, number: int, place: Destination, non_finite: value_checks.NonFinite
-    ) -> WrittenShard:
-        file, videos = self._file("video", number)
-        assert file
-        with ShardWriter(place.folder, number, place.only_counts) as writer:
-            for example in map(self._example, self._old.reader("video").records(videos)):
+    def _write_videos(self, number: int, place: Destination) -> WrittenShard:
+        old = self._stored.files_of(number)
+        file = old["video"]
+        with ShardWriter(place.folder, number) as writer:
+            for example in self._examples(self._records_of("video", file)):
                 writer.add(example)
-                non_finite.add(example.id, example.values, example.schema)
             # A shard is named after its first source too, which is the one that fits its old name.
             names = [source.name for source in self._stored.origin.sources]
             salts = (name for name in names if manifest.tag_of(file.hash, name) in file.name)
-            return writer.finish(next(salts, ""))
+            return writer.finish(next(salts, ""), list(old.values()))
 
-    def _copy_records(
-        self, number: int, place: Destination, non_finite: value_checks.NonFinite
-    ) -> WrittenShard:
+    def _copy_records(self, number: int, place: Destination) -> WrittenShard:
         """Gives each record its frame checks, without decoding it."""
         old, fields = self._old, self._schema.fields
-        floats = [n for n, f in fields.items() if f.is_feature and str(f.dtype).startswith("float")]
-        stored = {}
+        stored = self._stored.files_of(number)
         columns: dict[str, np.ndarray] = {}
         for table in TABLES:
-            file, numbers = self._file(table, number)
+            file = stored.get(table)
+            numbers = self._records_of(table, file) if file else np.zeros(0, np.int64)
             names = [name for name in fields if old.index.has_field(table, name)]
             starts = {name: old.index.column(table, f"start/{name}") for name in names}
             counts = {name: old.index.column(table, f"count/{name}") for name in names}
@@ -180,19 +214,10 @@ class DatasetCopy(Source):
                 for n, data in zip(numbers.tolist(), old.reader(table).records(numbers)):
                     places = {name: (int(starts[name][n]), int(counts[name][n])) for name in names}
                     writer.add_record(data.tobytes(), places, fields)
-                    if table == "video" and not all(
-                        _is_finite(data, fields[x], *places[x]) for x in floats
-                    ):
-                        non_finite.extend([os.fsdecode(old.index.ids(np.array([n]))[0])], 1)
                 columns |= writer.columns()
                 if file:
-                    stored[str(table)] = writer.publish(place.folder, number, file.name, columns)
+                    stored[table] = writer.publish(place.folder, number, file.name, columns, [file])
         return WrittenShard(stored, columns)
-
-
-def _is_finite(data: np.ndarray, field: Field, start: int, count: int) -> bool:
-    size = count * (field.width or 0) if field.source == "feature" else count
-    return np.count_nonzero(np.isfinite(np.frombuffer(data, field.dtype, size, start))) == size
 
 
 def _own_field(field: Field, value: Any) -> Field:

@@ -1,25 +1,29 @@
 """A stream of the user's own examples as a source."""
 
-import collections
 import copy
 import dataclasses
+import functools
 import itertools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from yt8m_grain.conversion import value_checks
+from yt8m_grain.conversion import judging, packed_bytes, refusals
+from yt8m_grain.conversion.arrays import survey
 from yt8m_grain.conversion.arrays.packing import Packer
+from yt8m_grain.conversion.census import Census
 from yt8m_grain.conversion.driver import Source, Written
+from yt8m_grain.conversion.judging import Judge, Tally, UnlabelledError
 from yt8m_grain.conversion.options import ConversionOptions
+from yt8m_grain.conversion.receipts import Receipt, receipt_name
 from yt8m_grain.dataset.dataset import Dataset
-from yt8m_grain.errors import DataError, warn
+from yt8m_grain.errors import DataError
 from yt8m_grain.format import index, record
 from yt8m_grain.format.destination import Destination
 from yt8m_grain.format.manifest import Origin
 from yt8m_grain.format.schema import Example, Schema, commonest
-from yt8m_grain.format.shard_writer import ShardWriter, WrittenShard
+from yt8m_grain.format.shard_writer import ShardWriter
+from yt8m_grain.runtime.progress import progress_bar
+from yt8m_grain.stores import files
 from yt8m_grain.tables import label_rows
 from yt8m_grain.tables.label_rows import LabelRows
 
@@ -35,6 +39,18 @@ class Unreadable(NamedTuple):
     problem: str
 
 
+class Stamped(NamedTuple):
+    """Examples that are read from files. A rerun need not read those whose files are the same.
+
+    Attributes:
+        stamps: For each example, a text that changes whenever the example does.
+        read: Gives the example with a number.
+    """
+
+    stamps: Sequence[str]
+    read: Callable[[int], dict[str, Any] | Unreadable]
+
+
 class _Packed(NamedTuple):
     number: int
     id: Any
@@ -45,7 +61,7 @@ class Examples(Source):
     """Decides from the first examples what is usual, and then writes them one at a time.
 
     Args:
-        examples: Dicts, in a `Dataset` or any iterable.
+        examples: Dicts, in a `Dataset` or any iterable, or `Stamped` ones.
         options: The options.
         inputs: The files that they come from, if they do.
         rows: If set, labels are already class indices, and were read from rows of this form.
@@ -66,45 +82,73 @@ class Examples(Source):
             self.vocabulary = self.vocabulary or examples.vocabulary
             streams = examples.frame_counts
         self._examples = examples
+        self._stamps = examples.stamps if isinstance(examples, Stamped) else ()
         self._packer = Packer(options.shapes or {}, options.quantize or {}, streams)
         self._are_indices = rows is not None
         self._rows = rows or LabelRows()
-        self._schema: Schema | None = None  # That of the examples written so far.
-        self._skipped: list[dict[str, str]] = []
-        self._non_finite = value_checks.NonFinite()
 
     def difference(self, finished: Dataset) -> str | None:
         if isinstance(self._examples, Iterator):  # Comparing would use it up.
             return "already holds a dataset"
         return super().difference(finished)
 
-    def write(self, place: Destination) -> Written:
-        accept = self.options.accepted
-        first, remaining = _survey(self._pack())
-        _check_axes(first, fewest=3 if self.options.may_skip else 2)
-        self._usual = commonest(example.schema for example in first)
-        if not self._are_indices:
-            self._rows = label_rows.decide([example.labels for example in first], accept)
-        self.packed = value_checks.examine(first, accept)
-        self._suspects = label_rows.MultiHotSuspects(self._rows)
-        del first
-        shards: list[WrittenShard] = []
-        while shard := self._write_shard(place, len(shards), remaining):
-            shards.append(shard)
-        if self._schema is None:
-            why = f" The first: {self._skipped[0]['problem']}." if self._skipped else ""
-            raise DataError(f"There is no good example to write.{why}")
-        if self._packer.clipped:
-            warn(f"Clipped {self._packer.clipped} values to quantize's range.")
-        self._suspects.report(accept)
-        self._non_finite.report(accept)
-        rows = self._rows if self._rows.width else ()
-        origin = Origin(None, (), self._skipped, accept, value_checks.unusual(self.packed), rows)
-        return Written(shards, index.concatenate([s.columns for s in shards]), self._schema, origin)
+    def scan(self) -> Written:
+        census = Census()
+        with self._progress("Reading") as bar:
+            tally, _ = self._take(self._survey(), census.add, lambda: False, bar)
+        return self._judged([tally], census.columns())
 
-    def _pack(self) -> Iterator[_Packed]:
+    def write(self, place: Destination) -> Written:
+        noted, present = files.listing(place.work), files.listing(place.folder)
+        receipts: list[Receipt] = []
+        first = 0
+        with self._progress("Converting") as bar:
+            remaining = self._survey()
+            decided = self.options.choices(), self.options.shard_bytes, self._layout, self._rows
+            while not receipts or receipts[-1].notes[0]["is_full"]:
+                name = receipt_name(first, *decided)
+                receipt = Receipt.load(f"{place.work}/{name}") if name in noted else None
+                if receipt and self._is_current(receipt, first, present):
+                    bar.update(receipt.notes[0]["taken"])
+                    remaining = self._pack(first + receipt.notes[0]["taken"])
+                else:
+                    receipt = self._write_shard(place, len(receipts), first, remaining, bar)
+                    if self._stamps:
+                        receipt.save(f"{place.work}/{name}")
+                receipts.append(receipt)
+                first += receipt.notes[0]["taken"]
+        shards = [receipt.shard for receipt in receipts if receipt.shard]
+        columns = index.concatenate([shard.columns for shard in shards])
+        return self._judged([r.tallies[0] for r in receipts], columns)._replace(shards=shards)
+
+    def _progress(self, title: str) -> Any:
+        counted = self._stamps or self._examples
+        total = len(counted) if isinstance(counted, Sized) else None
+        return progress_bar(title, total, self.options.progress, unit="video")
+
+    def _survey(self) -> Iterator[_Packed]:
+        """Decides the layout, the labels' form and the schema. Returns all the examples."""
+        options, packed = self.options, self._pack(0)
+        read, first = _first(packed)
+        self._layout = survey.decide(first, options.shapes or (), 3 if options.may_skip else 2)
+        first = list(map(self._layout.apply, first))
+        if not self._are_indices:
+            self._rows = label_rows.decide([e.labels for e in first], options.label_form)
+            if not (self._rows.width or options.label_form):
+                refusals.check_frame_labels(first)
+        schema = commonest(example.schema for example in first)
+        self._rules = self.rules(schema, options.may_skip)
+        sample = (example.values for example in first[: packed_bytes.SAMPLED])
+        self.packed = packed_bytes.packings(sample, schema) if schema else {}
+        self._packer.check_clipping()
+        return itertools.chain(iter(read), packed)
+
+    def _pack(self, first: int) -> Iterator[_Packed]:
+        examples: Iterable[Any] = self._examples
+        if self._stamps:
+            examples = map(self._examples.read, range(first, len(self._stamps)))
         try:
-            for number, given in enumerate(self._examples):
+            for number, given in enumerate(examples, first):
                 id = given.get("id") if isinstance(given, Mapping) else getattr(given, "id", None)
                 try:
                     if isinstance(given, Unreadable):
@@ -118,78 +162,96 @@ class Examples(Source):
             raise DataError(message) from error
 
     def _check_may_skip(self, number: int, id: Any, error: DataError) -> None:
-        if not self.options.may_skip:
+        if not (self.options.may_skip or isinstance(error, UnlabelledError)):
             raise DataError(
                 f"In {_name(number, id)}, {error}. Mend it, or leave it out with skip_bad "
                 "(--skip-bad)."
             ) from None
 
-    def _write_shard(
-        self, place: Destination, shard: int, remaining: Iterator[_Packed]
-    ) -> WrittenShard | None:
-        """Writes the next good examples. Returns None if there are none."""
-        most_bytes = self.options.shard_bytes or SHARD_BYTES
-        with ShardWriter(place.folder, shard, place.only_counts) as writer:
-            for number, id, example in remaining:
-                try:
-                    if isinstance(example, DataError):
-                        raise example
-                    self._add(example, writer)
-                except DataError as error:
-                    self._check_may_skip(number, id, error)
-                    text = id.decode(errors="replace") if isinstance(id, bytes) else str(id)
-                    entry = {"name": _name(number, id), "id": text, "problem": str(error)}
-                    self._skipped.append(entry)
-                if writer.size >= most_bytes or len(writer) >= _MAX_SHARD_EXAMPLES:
-                    break
-            return writer.finish() if len(writer) else None
+    def _is_current(self, receipt: Receipt, first: int, present: files.Listing) -> bool:
+        (note,) = receipt.notes
+        stamp = self._stamp(first, note["taken"], note["is_full"])
+        return (
+            bool(self._stamps) and stamp == note["stamp"] and receipt.serves(self._rules, present)
+        )
 
-    def _add(self, example: Example, writer: ShardWriter) -> None:
-        if self._schema is None and self._usual:
-            self._usual.merge(example.schema)
-        merged = self._schema.merge(example.schema) if self._schema else example.schema
-        if self._are_indices:
-            writer.add(example)
-        else:
-            writer.add(dataclasses.replace(example, labels=self._rows.indices(example.labels)))
-            self._suspects.add(example.labels)
-        self._non_finite.add(example.id, example.values, example.schema)
-        self._schema = merged
+    def _stamp(self, first: int, taken: int, is_full: bool) -> str:
+        """The stamp of a shard's examples. One that is not full would take any that follow."""
+        return receipt_name(self._stamps[first : first + taken if is_full else None])
+
+    def _write_shard(
+        self, place: Destination, number: int, first: int, remaining: Iterator[_Packed], bar: Any
+    ) -> Receipt:
+        """Writes the next good examples."""
+        most_bytes = self.options.shard_bytes or SHARD_BYTES
+        with ShardWriter(place.folder, number) as writer:
+
+            def is_full() -> bool:
+                return writer.size >= most_bytes or len(writer) >= _MAX_SHARD_EXAMPLES
+
+            tally, taken = self._take(remaining, writer.add, is_full, bar)
+            stamp = self._stamp(first, taken, is_full())
+            note = {"taken": taken, "is_full": is_full(), "stamp": stamp}
+            return Receipt(self._rules, [tally], [note], writer.finish() if len(writer) else None)
+
+    def _take(
+        self,
+        remaining: Iterator[_Packed],
+        consume: Callable[[Example], None],
+        is_full: Callable[[], bool],
+        bar: Any,
+    ) -> tuple[Tally, int]:
+        """Hands examples on until `is_full`. Returns their tally, and how many were read."""
+        judge = Judge(self._rules, consume)
+        skipped = []
+        for number, id, example in remaining:
+            try:
+                if isinstance(example, DataError):
+                    raise example
+                if not self._are_indices:
+                    example = dataclasses.replace(
+                        example, labels=self._rows.indices(example.labels)
+                    )
+                judge.take(self._layout.apply(example))
+            except DataError as error:
+                self._check_may_skip(number, id, error)
+                text = id.decode(errors="replace") if isinstance(id, bytes) else str(id)
+                skipped.append({"name": _name(number, id), "id": text, "problem": str(error)})
+            bar.update()
+            if is_full():
+                break
+        self.interpretation = self.interpretation._replace(notes=self._packer.check_clipping())
+        tally = judge.tally(skipped)
+        return tally, tally.kept + len(skipped)
+
+    def _judged(self, tallies: list[Tally], columns: index.Columns) -> Written:
+        skipped = [entry for tally in tallies for entry in tally.skipped]
+        schemas = [Schema.from_json(tally.schema) for tally in tallies if tally.schema]
+        if not schemas:
+            why = f" The first: {skipped[0]['problem']}." if skipped else ""
+            raise DataError(f"There is no good example to write.{why}")
+        judging.check_typical(tallies)
+        judging.check_finite(tallies, self.options.accept, "skip_bad (--skip-bad)")
+        rows = self._rows if self._rows.width else ()
+        packed = packed_bytes.unusual(self.packed)
+        origin = Origin(None, (), skipped, self.options.accepted, packed, rows)
+        return Written([], columns, functools.reduce(Schema.merge, schemas), origin)
 
 
 def _name(number: int, id: Any) -> str:
     return f"example {number} (id {id!r})"
 
 
-def _survey(packed: Iterator[_Packed]) -> tuple[list[Example], Iterator[_Packed]]:
-    """The first good examples, and then all of them again."""
-    first, good, size = [], [], 0
+def _first(packed: Iterator[_Packed]) -> tuple[list[_Packed], list[Example]]:
+    """The examples that the survey reads, and the good ones among them."""
+    read, good, size = [], [], 0
     for number, id, example in packed:
         if isinstance(example, Example):
             # A generator may fill the same array for each example.
             example = dataclasses.replace(example, values=copy.deepcopy(example.values))
             good.append(example)
             size += sum(map(len, record.lay_out(example.values)[0]))
-        first.append(_Packed(number, id, example))
+        read.append(_Packed(number, id, example))
         if len(good) >= label_rows.SURVEYED or (size >= _SURVEYED_BYTES and len(good) >= 3):
             break
-    return good, itertools.chain(iter(first), packed)
-
-
-def _check_axes(first: list[Example], fewest: int) -> None:
-    """Refuses arrays that seem to be `[channels, time]`, if there are at least `fewest`."""
-    shapes = collections.defaultdict(list)
-    for example in first:
-        for name, value in example.values.items():
-            array = value.codes if isinstance(value, record.Scaled) else value
-            if example.schema.fields[name].is_feature and np.ndim(array) > 1:
-                shapes[name].append(array.shape)
-    for name, found in shapes.items():
-        commonest_count = collections.Counter(found).most_common(1)[0][1]
-        is_varied = len(found) >= fewest and commonest_count <= 2 * len(found) / 3
-        if is_varied and len({shape[0] for shape in found}) == 1 and found[0][0] > 1:
-            raise DataError(
-                f"The arrays of {name!r} have shapes such as {list(dict.fromkeys(found))[:3]}. "
-                "Their first size is constant and the rest varies, so they seem to be [channels, "
-                'time]. Transpose them: see "Arrays with time last" in docs/own-data.md.'
-            )
+    return read, good

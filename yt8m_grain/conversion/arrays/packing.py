@@ -15,6 +15,8 @@ from yt8m_grain.tables.label_rows import as_array
 
 Shape = Sequence[int | None]
 Quantization = tuple[float, float] | str
+# The releases' range clips about 5% of their features.
+_MOST_CLIPPED = 0.1
 
 
 @dataclasses.dataclass
@@ -22,7 +24,8 @@ class Packer:
     shapes: Mapping[str, Shape]
     quantize: Mapping[str, Quantization]
     frames: Collection[str] = ()  # Names that have a value per frame, even if they are 1-D.
-    clipped: int = 0  # Values that lay outside a fixed range.
+    # For each array with a fixed range: the values outside it, all values, and their extremes.
+    _clipping: dict[str, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, shape in self.shapes.items():
@@ -55,6 +58,21 @@ class Packer:
             fields[key] = fields[key]._replace(is_feature=False)
         return Example(identity, labels, values, Schema(fields, "id", "labels"))
 
+    def check_clipping(self) -> list[str]:
+        """Refuses a range that clips many values. Describes those that clip a few."""
+        notes = []
+        for name, (clipped, total, least, most) in self._clipping.items():
+            if clipped > _MOST_CLIPPED * total:
+                raise DataError(
+                    f"The range {self.quantize[name]} would clip {clipped / total:.0%} of the "
+                    f"values of {name!r}. Give one that holds them, as in --quantize "
+                    f"{name}={least:.4g},{most:.4g} or --quantize {name}=minmax, or clip them "
+                    "first."
+                )
+            if clipped:
+                notes.append(f"{clipped} values of {name!r} were clipped to the range of quantize")
+        return notes
+
     def _value(self, name: str, value: Any) -> tuple[Any, Field]:
         if isinstance(value, str | bytes):
             data = value.encode() if isinstance(value, str) else bytes(value)
@@ -66,13 +84,14 @@ class Packer:
             return array, Field("context", None, None)  # It may stand for strings or integers.
         declared = self.shapes.get(name, array.shape)
         free = bool(declared) and declared[0] in (None, -1)
+        array = _reshaped(array, declared)
         if len(declared) != array.ndim or tuple(declared[free:]) != array.shape[free:]:
             raise DataError(f"its {name!r} has shape {array.shape}, not {tuple(declared)}")
         array = np.atleast_1d(array)
         has_frames = array.ndim > 1 or free or name in self.frames
         width = math.prod(array.shape[has_frames:])
         # As in TFRecords, wide integers are timestamps, counts and the like.
-        numeric = array.dtype.kind == "f" or array.dtype == np.uint8
+        numeric = is_float(array) or array.dtype == np.uint8
         is_feature = numeric and name not in RATINGS
         field = Field("feature" if has_frames else "context", array.dtype.name, width, is_feature)
         own = getattr(value, "quantized", None)
@@ -80,14 +99,17 @@ class Packer:
             return array, field._replace(quantized=own)
         if name not in self.quantize:
             return array, field
-        if array.dtype.kind != "f" or not np.isfinite(array).all():
+        if not is_float(array) or not np.isfinite(array).all():
             raise DataError(f"its {name!r} must be finite floats to be quantized")
         how = self.quantize[name]
         exact = array.astype(np.float64)
         if isinstance(how, str):
             return _scale(exact), field._replace(dtype="uint8", quantized=how)
         low, high = float(how[0]), float(how[1])
-        self.clipped += int(np.count_nonzero((exact < low) | (exact > high)))
+        clipped, total, least, most = self._clipping.get(name, (0, 0, low, high))
+        clipped += np.count_nonzero((exact < low) | (exact > high))
+        extremes = exact.min(initial=least), exact.max(initial=most)
+        self._clipping[name] = clipped, total + exact.size, *extremes
         # The inverse of Dequantize.
         codes = _round((exact - low - (high - low) / 512) * 255 / (high - low))
         return codes, field._replace(dtype="uint8", quantized=(low, high))
@@ -109,7 +131,7 @@ def _with_text_keys(example: Mapping[Any, Any]) -> dict[str, Any]:
 def _label_key(example: Mapping[str, Any]) -> str:
     for name in () if "labels" in example else example:
         if str(name).lower() in ("label", "labels"):
-            with contextlib.suppress(DataError):  # If it has no class indices, `write` warns of it.
+            with contextlib.suppress(DataError):  # If it has no class indices, `write` refuses it.
                 as_array(example[name])
                 return name
     return "labels"
@@ -120,11 +142,24 @@ def _numbers(name: str, value: Any) -> np.ndarray:
         array = np.asarray(value)
     except ValueError:
         raise DataError(f"the rows of its {name!r} differ in length") from None
-    if array.dtype.name == "bfloat16":
-        return array.astype(np.float32)
+    if array.dtype.name in ("bfloat16", "void16"):  # A `.npy` file has no name for bfloat16.
+        return array.view("bfloat16")
     if array.dtype.kind not in "biuf":
         raise DataError(f"its {name!r} is of type {array.dtype}, not numbers, bytes or a string")
     return array.astype(array.dtype.newbyteorder("<"), copy=False)
+
+
+def is_float(array: np.ndarray) -> bool:
+    return array.dtype.kind in "fV"  # The only void type that gets here is bfloat16.
+
+
+def _reshaped(array: np.ndarray, shape: Shape) -> np.ndarray:
+    """The array in this shape, if it is that flattened or has a batch axis before it."""
+    is_flat = array.ndim == 1 < len(shape)
+    has_batch_axis = array.ndim == len(shape) + 1 and len(array) == 1
+    if is_flat and not array.size % math.prod(size or 1 for size in shape[1:]):
+        return array.reshape(-1, *shape[1:])
+    return array[0] if has_batch_axis else array
 
 
 def _scale(array: np.ndarray) -> Scaled:

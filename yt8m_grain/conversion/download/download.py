@@ -2,21 +2,25 @@
 
 import contextlib
 import dataclasses
+import glob
 import shutil
 import statistics
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from yt8m_grain.conversion import checks, driver, workers
+import xxhash
+
+from yt8m_grain.conversion import driver, worker_count
 from yt8m_grain.conversion.download import audioset, partitions
 from yt8m_grain.conversion.download.partitions import Subset
-from yt8m_grain.conversion.options import ConversionOptions
+from yt8m_grain.conversion.options import FOR_ALL, ConversionOptions, takes
 from yt8m_grain.conversion.tfrecords.discovery import SourceFile
 from yt8m_grain.conversion.tfrecords.jobs import Job
 from yt8m_grain.conversion.tfrecords.source import TFRecords, group
 from yt8m_grain.dataset.dataset import Dataset
-from yt8m_grain.errors import DataError, ExplainedError, tell, warn_unless
+from yt8m_grain.errors import DataError, ExplainedError, tell, warn
 from yt8m_grain.format.destination import Destination
 from yt8m_grain.runtime import threads
 from yt8m_grain.runtime.progress import readable
@@ -33,19 +37,17 @@ _AUDIO_SHARE = 0.14
 _GROWTH_OF_AUDIOSET = {"unbal_train": 2.6, "bal_train": 0.05, "eval": 0.05}
 
 
+OPTIONS = "features", "exclude", "overwrite", "workers", *FOR_ALL
+
+
+@takes(*OPTIONS)
 def download(
     partition: str,
     destination: files.PathLike,
     *,
     shard: str | Sequence[int] | None = None,
     mirror: str = "us",
-    overwrite: bool = False,
-    workers: int | None = None,
-    progress: bool = True,
-    accept: str | Sequence[str] = (),
-    summary: bool | None = None,
-    features: str | Sequence[str] | None = None,
-    exclude: str | Sequence[str] = (),
+    **options: Any,
 ) -> Dataset:
     """Downloads a partition of YouTube-8M or AudioSet as a dataset, with its vocabulary.
 
@@ -58,20 +60,13 @@ def download(
         destination: A new or empty folder, local or in a bucket.
         shard: `(X, Y)` or "X,Y" takes only part X of Y, counted from 1.
         mirror: "us", "eu" or "asia", or the URL of a mirror, which is then the only host contacted.
-        overwrite: Replaces another dataset, once the new one is whole.
-        workers: The number of processes, each of which fetches one file at a time.
-        progress: Shows a progress bar on stderr.
-        accept: Warnings to silence, by the word that each of them gives.
-        summary: Prints on stderr what was read. The default follows `progress`.
-        features: Keeps only these fields, besides the id, the labels and the ratings.
-        exclude: Leaves these fields out. They are still downloaded.
+        {fields}
 
     Returns:
         The dataset.
     """
-    return driver.convert(
-        _Download(partition, shard, mirror, ConversionOptions.of(locals())), destination
-    )
+    source = _Download(partition, shard, mirror, ConversionOptions(**options))
+    return driver.convert(source, destination)
 
 
 class _Download(TFRecords):
@@ -106,8 +101,6 @@ class _Download(TFRecords):
         else:
             with self._unpacked(place) as sources:
                 written = self._write_groups(place, group(sources, None))
-        if self._subset.parts == 1:
-            checks.warn_of_missing_shards(plan, written.schema)
         return written._replace(origin=dataclasses.replace(written.origin, download=self.inputs[0]))
 
     def _vocabulary(self) -> Vocabulary | None:
@@ -120,7 +113,7 @@ class _Download(TFRecords):
             except (OSError, DataError) as error:
                 cause = f"{url} cannot be read: {error}"
         message = f"The dataset gets no vocabulary ({cause}). To use names, set `vocabulary`."
-        warn_unless(self.options.accepted, "vocabulary", message)
+        warn(message)
         return None
 
     def _run(self, jobs: list[Job]) -> None:
@@ -135,7 +128,7 @@ class _Download(TFRecords):
             tell("yt8m-grain: the mirror gives no sizes, so the free space is not checked.")
         usual = int(statistics.mean(sizes.values() or [0]))
         sources = [job.sources[0]._replace(size=sizes.get(job.number, usual)) for job in jobs]
-        growth = workers.GROWTH if self._partition.startswith("3/") else _GROWTH
+        growth = worker_count.GROWTH if self._partition.startswith("3/") else _GROWTH
         if not self._parser.keeps("mean_rgb" if "video" in self._partition else "rgb"):
             growth *= _AUDIO_SHARE
         if not files.is_remote(jobs[0].folder):
@@ -159,7 +152,11 @@ class _Download(TFRecords):
         with contextlib.ExitStack() as stack:
             parent = place.work
             if files.is_remote(parent):
-                parent = stack.enter_context(tempfile.TemporaryDirectory())
+                # A run that was killed has left such a folder, and no other can be using it.
+                prefix = f"yt8m-grain-{xxhash.xxh3_64_hexdigest(place.folder.encode())}-"
+                for stale in glob.glob(f"{prefix}*", root_dir=tempfile.gettempdir()):
+                    shutil.rmtree(f"{tempfile.gettempdir()}/{stale}", ignore_errors=True)
+                parent = stack.enter_context(tempfile.TemporaryDirectory(prefix=prefix))
             folder = f"{parent}/{split}-{subset.number}-of-{subset.parts}"
             sources = audioset.unpacked(folder)
             if sources is None:

@@ -4,11 +4,11 @@ import contextlib
 import hashlib
 import json
 import re
-import string
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from yt8m_grain.conversion.tfrecords.discovery import SourceFile
+from yt8m_grain.conversion.tfrecords.shard_names import ALPHABET
 from yt8m_grain.errors import DataError, explained, nearest
 from yt8m_grain.stores import files
 
@@ -23,7 +23,6 @@ _REGIONS = ("us", "eu", "asia")
 # The hosts that Google publishes are buckets, which are reached over HTTPS under this name.
 _GOOGLE = "https://storage.googleapis.com"
 _VOCABULARY_OF_2018 = "https://research.google.com/youtube8m/csv/2/vocabulary.csv"
-_ALPHABET = string.ascii_lowercase + string.ascii_uppercase + string.digits
 # Only a name of this form is ever put into a URL or a manifest.
 FILE_NAME = re.compile(r"[A-Za-z0-9_-]{2,100}\.tfrecord")
 _MOST_BYTES = 2**26
@@ -99,7 +98,7 @@ class Subset(NamedTuple):
 def planned(where: Addresses, plan: dict[str, str], subset: Subset) -> list[SourceFile]:
     """The files of a plan, with the names and in the order that Google's script gives them."""
     # The script can only number names that end in two letters or digits.
-    is_numbered = all(set(name.removesuffix(".tfrecord")[-2:]) <= set(_ALPHABET) for name in plan)
+    is_numbered = all(set(name.removesuffix(".tfrecord")[-2:]) <= set(ALPHABET) for name in plan)
     sources = []
     for name in filter(subset.has, plan):
         saved = _numbered(name) if is_numbered else name
@@ -139,5 +138,5 @@ def _read_plan(where: Addresses) -> dict[str, str]:
 
 def _numbered(name: str) -> str:
     stem = name.removesuffix(".tfrecord")
-    first, second = map(_ALPHABET.index, stem[-2:])
-    return f"{stem[:-2]}{len(_ALPHABET) * first + second:04d}.tfrecord"
+    first, second = map(ALPHABET.index, stem[-2:])
+    return f"{stem[:-2]}{len(ALPHABET) * first + second:04d}.tfrecord"

@@ -1,5 +1,6 @@
 """Finds the source files that the user means."""
 
+import collections
 import glob
 import os
 import re
@@ -7,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from yt8m_grain.conversion.tfrecords import framing
-from yt8m_grain.errors import DataError, explained
+from yt8m_grain.errors import TEXT_MATRICES, DataError, explained
 from yt8m_grain.format import manifest
 from yt8m_grain.format.manifest import OUR_FILES, WORK
 from yt8m_grain.runtime import threads
@@ -17,7 +18,10 @@ from yt8m_grain.tables.file_rows import ARRAYS
 # What else a download folder holds. Anything not listed here must be a TFRecord.
 _CLUTTER = re.compile(
     r"\..*|.*\.(json|txt|md|csv|tsv|py|sh|log|ya?ml|ini|db|md5|sha256|crc)"
-    r"|readme|license|md5sums|sha256sums|_success|nohup\.out",
+    r"|readme|license|md5sums|sha256sums|nohup\.out"
+    # The indices and markers that DALI, Spark, Hadoop and others write beside their shards.
+    r"|.*[._](idx|index|tfindex|done|lock|success)|_?(success|done)|.*_\$folder\$"
+    r"|_(committed|started|metadata|common_metadata|temporary)([._].*)?",
     re.IGNORECASE,
 )
 
@@ -49,23 +53,43 @@ def find(patterns: Any) -> list[SourceFile]:
     at_once = 64 if any(map(files.is_remote, listed)) else 1
     for pattern, matches in zip(listed, threads.overlap(_expand, listed, at_once)):
         if not matches:
-            raise DataError(
-                f"No TFRecord file matches {pattern}. Give a file, a folder that holds the files "
-                "directly, or a glob such as 'raw/train*.tfrecord'."
-            )
+            raise DataError(f"No TFRecord file matches {pattern}. {_where_to_look(pattern)}")
         found |= matches
     # Clutter is dropped last, because a shell expands `raw/*` before we see it.
-    found = {path: details for path, details in found.items() if not _is_clutter(path)}
+    has_text = sum(path.lower().endswith((".txt", ".csv", ".tsv")) for path in found) > 1
+    found = {path: details for path, details in found.items() if not is_clutter(path)}
     if not found:
-        raise DataError(
-            f"No TFRecord file is among {patterns}. Give the downloaded files, not their "
-            "download plan or a converted dataset. For a table of files, use yt.convert_table."
-        )
+        remedy = _where_to_look(listed[0])
+        if has_text:
+            remedy = f"If each file is a matrix of features: {TEXT_MATRICES}"
+        raise DataError(f"No TFRecord file is among {patterns}. {remedy}")
     shared = os.path.commonprefix(list(map(files.public, found))).rfind("/") + 1  # noqa: RUF071
     return [
         SourceFile(path, files.public(path)[shared:], details.size, details.stamp)
         for path, details in sorted(found.items())
     ]
+
+
+def _where_to_look(pattern: str) -> str:
+    """The remedy for a path that has no source."""
+    folder = pattern.removesuffix("/*")
+    below = (
+        [] if glob.has_magic(folder) or files.is_web(folder) else files.matching(f"{folder}/*/*")
+    )
+    endings = collections.Counter(os.path.splitext(p)[1] for p in below if not is_clutter(p))
+    if not endings:
+        return (
+            "Give the downloaded files, a folder that holds them directly, or a glob such as "
+            "'raw/train*.tfrecord'. For a table of files, use yt.convert_table."
+        )
+    ending = endings.most_common(1)[0][0]
+    remedy = f"Its files are in subfolders, so give the glob '{folder}/**/*{ending}'."
+    if ending.lower() in ARRAYS:
+        remedy += (
+            " Each file is then one video. If a video has several files, list them in a table "
+            'instead: see "A table of files" in docs/own-data.md.'
+        )
+    return remedy
 
 
 def are_arrays(sources: Iterable[SourceFile]) -> bool:
@@ -110,6 +134,6 @@ def _expand(pattern: str) -> files.Listing:
     return {path: entry for path, entry in matches.items() if not entry.is_folder}
 
 
-def _is_clutter(path: str) -> bool:
+def is_clutter(path: str) -> bool:
     name = os.path.basename(files.public(path))
     return bool(_CLUTTER.fullmatch(name) or OUR_FILES.fullmatch(name))

@@ -8,18 +8,17 @@ import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from typing import Any
 
-from yt8m_grain.conversion import workers
+from yt8m_grain.conversion import worker_count
+from yt8m_grain.conversion.judging import UNLABELLED, Rules
+from yt8m_grain.conversion.receipts import Receipt, receipt_name
 from yt8m_grain.conversion.tfrecords.discovery import SourceFile
 from yt8m_grain.conversion.tfrecords.parser import Parser
 from yt8m_grain.conversion.tfrecords.scanning import scan
-from yt8m_grain.conversion.workers import Progress, Receipt
 from yt8m_grain.format import manifest
-from yt8m_grain.format.schema import Schema
 from yt8m_grain.format.shard_writer import ShardWriter
 from yt8m_grain.runtime import processes, threads
-from yt8m_grain.runtime.progress import progress_bar
+from yt8m_grain.runtime.progress import Progress, progress_bar
 from yt8m_grain.stores import files
 
 _ATTEMPTS = 4
@@ -28,12 +27,10 @@ _ATTEMPTS = 4
 @dataclasses.dataclass(frozen=True)
 class Job:
     folder: str
-    only_counts: bool
     number: int
     sources: list[SourceFile]
     parser: Parser
-    # If set, videos that are bad or do not fit this schema are left out, and spoil no source.
-    usual: Schema | None = None
+    rules: Rules
 
     @property
     def size(self) -> int:
@@ -48,24 +45,18 @@ class Job:
         """A path that depends on the sources and the options, but not on the shard's number."""
         # A file is the same from any mirror, and under any signature.
         sources = [(s.name, s.md5) if s.md5 else s._replace(path=s.unsigned) for s in self.sources]
-        name = workers.receipt_name(
-            manifest.VERSION, sources, self.parser.stored_options(), self._settings()[1]
-        )
+        name = receipt_name(sources, self.parser.stored_options())
         return f"{self.folder}/{manifest.WORK}/{name}"
 
-    def _settings(self) -> tuple[Any, Any]:
-        return self.parser.options(), self.usual.to_json() if self.usual else None
-
     def to_json(self) -> str:
-        place = self.folder, self.only_counts, self.number
-        return json.dumps([*place, self.sources, *self._settings()])
+        settings = self.parser.options(), self.rules.to_json()
+        return json.dumps([self.folder, self.number, self.sources, *settings])
 
     @classmethod
     def from_json(cls, text: str) -> "Job":
-        folder, only_counts, number, listed, options, usual = json.loads(text)
+        folder, number, listed, options, rules = json.loads(text)
         sources = [SourceFile(*source) for source in listed]
-        schema = Schema.from_json(usual) if usual else None
-        return cls(folder, only_counts, number, sources, Parser.from_options(options), schema)
+        return cls(folder, number, sources, Parser.from_options(options), Rules.from_json(rules))
 
 
 def convert_shard(job: Job, progress: Progress = lambda size: None) -> None:
@@ -75,30 +66,31 @@ def convert_shard(job: Job, progress: Progress = lambda size: None) -> None:
     """
     earlier: list[object] = []
     for attempt in range(1, _ATTEMPTS + 1):
-        with ShardWriter(job.folder, job.number, job.only_counts) as writer:
-            reports = [
-                scan(source, job.parser, writer.add, progress, job.usual) for source in job.sources
+        with ShardWriter(job.folder, job.number) as writer:
+            scans = [scan(s, job.parser, job.rules, writer.add, progress) for s in job.sources]
+            faults: list[object] = [
+                report.problem or [s for s in tally.skipped if s["problem"] != UNLABELLED]
+                for tally, report in scans
             ]
-            faults: list[object] = [report.problem or report.skipped for report in reports]
             is_certain = faults == earlier and not job.sources[0].md5
             if not any(faults) or not job.is_remote or is_certain or attempt == _ATTEMPTS:
-                is_good = not any(report.problem for report in reports)
+                is_good = not any(report.problem for _, report in scans)
                 shard = writer.finish(salt=job.sources[0].name) if is_good else None
                 break
         earlier = faults
         progress(-job.size)
-    by_path = {source.unsigned: report._asdict() for source, report in zip(job.sources, reports)}
-    Receipt(by_path, shard).save(job.receipt_path)
+    tallies, reports = map(list, zip(*scans))
+    Receipt(job.rules, tallies, reports, shard).save(job.receipt_path)
 
 
 def run_jobs(jobs: list[Job], count: int | None, progress: bool) -> None:
     """Runs jobs in `count` processes. This one works too, and gets on while the others start."""
     sizes = [job.size for job in jobs]
     is_remote = any(job.is_remote for job in jobs)
-    fitting = workers.drafts_that_fit(sizes, jobs[0].folder)
-    others = min(len(jobs), count or workers.usual_count(sizes, is_remote, jobs[0].folder)) - 1
+    fitting = worker_count.drafts_that_fit(sizes, jobs[0].folder)
+    others = min(len(jobs), count or worker_count.usual_count(sizes, is_remote, jobs[0].folder)) - 1
     # A small remote job is not worth more processes, but its requests should still overlap.
-    own = min(workers.FEWEST_STREAMS, fitting) if is_remote and not (others or count) else 1
+    own = min(worker_count.FEWEST_STREAMS, fitting) if is_remote and not (others or count) else 1
     idle: queue.SimpleQueue[Callable[[Job, Progress], None]] = queue.SimpleQueue()
     is_stopped = threading.Event()
 

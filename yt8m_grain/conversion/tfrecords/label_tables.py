@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +19,7 @@ class LabelTable(NamedTuple):
 
     path: str
     vocabulary: str | None
-    are_indices: bool  # Whether zeros and ones are class indices.
+    form: str | None  # `label_form`.
     digest: str
     layout: Layout = Layout()
 
@@ -30,7 +29,7 @@ class LabelTable(NamedTuple):
         path: files.PathLike,
         vocabulary: files.PathLike | None,
         layout: Layout,
-        accept: Collection[str],
+        form: str | None,
     ) -> "LabelTable":
         path = files.normalize(path)
         vocabulary = files.normalize(vocabulary) if vocabulary else None
@@ -38,27 +37,30 @@ class LabelTable(NamedTuple):
             digest = "".join(map(files.digest, filter(None, [path, vocabulary])))
         except OSError as error:
             raise DataError(f"A table cannot be read: {explained(error)}") from None
-        return cls(path, vocabulary, "label_indices" in accept, digest, layout)
+        return cls(path, vocabulary, form, digest, layout)
 
     def to_json(self) -> list[Any]:
-        """The layout is left out unless it is set, as in format version 1."""
-        return json.loads(json.dumps(self if any(self.layout) else self[:4]))
+        """As in format version 1, the form `indices` is true, and an empty layout is left out."""
+        form = self.form if self.form == "multi_hot" else self.form == "indices"
+        layout = [self.layout] if any(self.layout) else []
+        return json.loads(json.dumps([self.path, self.vocabulary, form, self.digest, *layout]))
 
     @classmethod
     def from_json(cls, stored: list[Any]) -> "LabelTable":
-        table = cls(*stored[:4])
-        return table._replace(layout=Layout.of(*stored[4])) if stored[4:] else table
+        path, vocabulary, form, digest, *layout = stored
+        table = cls(path, vocabulary, "indices" if form is True else form or None, digest)
+        return table._replace(layout=Layout.of(*layout[0])) if layout else table
 
-    def read(self, accept: Collection[str]) -> LabelsById:
-        """Reads the table with its warnings, and keeps it for `attach`."""
-        table = LabelsById(self.path, self.layout, as_vocabulary(self.vocabulary), accept)
+    def read(self) -> LabelsById:
+        """Reads the table, and keeps it for `attach`."""
+        table = LabelsById(self.path, self.layout, as_vocabulary(self.vocabulary), self.form)
         _latest.clear()
         _latest[self] = table
         return table
 
     def attach(self, example: Example) -> Example:
         """The example with its labels, if the table lists it."""
-        table = _latest.get(self) or self.read(["label_indices"] if self.are_indices else [])
+        table = _latest.get(self) or self.read()
         labels = table.get(example.id)
         if labels is None:
             return example

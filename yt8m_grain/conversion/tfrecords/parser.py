@@ -107,24 +107,28 @@ class Parser:
             )
             raise DataError(f"it {why}") from None
         context = dict(message.context.feature)
-        lists = message.feature_lists.feature_list
+        lists = dict(message.feature_lists.feature_list)
         if not context and not lists:
             raise DataError("it is not a tf.train.Example or SequenceExample with any feature")
         id_field, identity = self._take_id(
             context, (*_ID_FIELDS, "clip/data_path") if is_bare else _ID_FIELDS
         )
         label_field, labels = self._take_labels(context)
+        if label_field is None and self.label_field in lists:
+            label_field, labels = self.label_field, _labels_of_steps(lists.pop(self.label_field))
         values, fields = {}, {}
         for key in filter(self.keeps, lists):
             name = f"frames/{key}" if key in ("id", "labels", *RATINGS) else key
-            values[name], fields[name] = _frames(name, lists[key])
+            if name in self.frame_widths:
+                values[name], fields[name] = self._reshaped(name, lists[key].feature)
+            else:
+                values[name], fields[name] = _frames(name, lists[key])
         for key in filter(self.keeps, context):
             name = f"context/{key}" if key in ("id", "labels") or key in lists else key
-            values[name], fields[name] = _context(name, context[key])
             if name in self.frame_widths:
-                values[name], fields[name] = _unflattened(
-                    name, values[name], self.frame_widths[name]
-                )
+                values[name], fields[name] = self._reshaped(name, [context[key]])
+            else:
+                values[name], fields[name] = _context(name, context[key])
         return Example(
             identity or fallback_id, labels, values, Schema(fields, id_field, label_field)
         )
@@ -132,6 +136,26 @@ class Parser:
     def keeps(self, name: str) -> bool:
         wanted = self.features is None or name in self.features or name.startswith("segment_")
         return wanted and name not in self.exclude
+
+    def _reshaped(self, name: str, features: Sequence[Any]) -> tuple[Any, Field]:
+        """All the values of these features, as frames of the width that the user gave."""
+        width = self.frame_widths[name]
+        values = list(map(_values, features))
+        pieces = [piece for v in values for piece in (v if isinstance(v, list) else [v])]
+        if not pieces:
+            return [], Field("feature", None, None)
+        arrays = [np.frombuffer(p, np.uint8) if isinstance(p, bytes) else p for p in pieces]
+        array = np.concatenate(arrays)
+        unit = "bytes" if array.dtype == np.uint8 else "values"
+        if len(arrays) > 1 and len(arrays[0]) != width and unit == "bytes":
+            raise DataError(
+                f"its {name!r} is in pieces of {len(arrays[0])} bytes. The width in --shape counts "
+                f"bytes, so give --shape {name}=-1,{len(arrays[0])}"
+            )
+        if len(array) % width:
+            raise DataError(f"its {name!r} has {len(array)} {unit}, which are no frames of {width}")
+        is_feature = array.dtype != np.int64
+        return array.reshape(-1, width), Field("feature", array.dtype.name, width, is_feature)
 
     def _take_id(self, context: dict[str, Any], usual: Sequence[str]) -> tuple[str | None, bytes]:
         for key in (self.id_field,) if self.id_field else usual:
@@ -177,12 +201,12 @@ def _context(name: str, feature: Any) -> tuple[Any, Field]:
     return value, Field("context", dtype, width, is_vector and name not in _SOFT_LABELS)
 
 
-def _unflattened(name: str, value: Any, width: int) -> tuple[np.ndarray, Field]:
-    array = np.frombuffer(value, np.uint8) if isinstance(value, bytes) else value
-    if isinstance(array, list) or len(array) % width:
-        raise DataError(f"its {name!r} has {len(array)} values, which are no frames of {width}")
-    is_feature = array.dtype != np.int64
-    return array.reshape(-1, width), Field("feature", array.dtype.name, width, is_feature)
+def _labels_of_steps(feature_list: Any) -> np.ndarray:
+    """The distinct classes in a feature list, in order."""
+    if any(step.WhichOneof("kind") not in ("int64_list", None) for step in feature_list.feature):
+        raise DataError("its labels are in a feature list, but are not integers")
+    classes = (label for step in feature_list.feature for label in step.int64_list.value)
+    return np.array(list(dict.fromkeys(classes)), np.int64)
 
 
 def _frames(name: str, feature_list: Any) -> tuple[Any, Field]:

@@ -8,20 +8,20 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from yt8m_grain.conversion import value_checks
+from yt8m_grain.conversion.judging import Judge, Rules, Tally, UnlabelledError
 from yt8m_grain.conversion.tfrecords import framing
 from yt8m_grain.conversion.tfrecords.discovery import SourceFile
 from yt8m_grain.conversion.tfrecords.parser import Parser
-from yt8m_grain.conversion.workers import Progress
 from yt8m_grain.errors import DataError, ExplainedError, explained
-from yt8m_grain.format.schema import Example, Schema
+from yt8m_grain.format.schema import Example
+from yt8m_grain.runtime.progress import Progress
 from yt8m_grain.stores import files
 from yt8m_grain.tables import label_rows
 from yt8m_grain.tables.label_rows import LabelRows
 
 _PROGRESS_BYTES = 2**24
-# A file is given up after this many bad records, or records of this many kinds.
-_MOST_LISTED, _MOST_KINDS = 1000, 32
+# A file is given up after this many bad records.
+_MOST_LISTED = 1000
 _LEAVE_OUT = "leave out the bad videos with --skip-bad-videos, or the file with --skip-bad."
 _DOWNLOAD_AGAIN = f"Download or copy the file again, or {_LEAVE_OUT}"
 DROP_FIELD = (
@@ -31,24 +31,13 @@ DROP_FIELD = (
 
 
 class Report(NamedTuple):
-    """What one file holds, in a form that JSON can hold."""
+    """What is known of one file beside its videos' tally, in a form that JSON can hold."""
 
-    problem: str = ""  # If it is set, only `schema` is known: that of most of the records.
-    schema: dict[str, Any] | None = None
-    records: int = 0
+    problem: str = ""  # If it is set, the file is bad.
     size: int = 0
     hash: str = ""
     layout: Sequence[str] = ()
-    largest_label: int = -1
     own_labels: int = 0  # The videos that have labels of their own, and so need no table.
-    non_finite: tuple[Sequence[str], int] = ((), 0)  # The first such ids, and their count.
-    skipped: Sequence[dict[str, Any]] = ()
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Report":
-        """Also reads those of release 0.3, so that a conversion can be finished after upgrading."""
-        known: dict[str, Any] = {"schema": stored.get("usual")} | stored
-        return cls(**{name: known[name] for name in cls._fields if name in known})
 
 
 class _UnreadableEndError(DataError):
@@ -60,31 +49,33 @@ class _UnreadableEndError(DataError):
 def scan(
     source: SourceFile,
     parser: Parser,
+    rules: Rules,
     consume: Callable[[Example], None],
     progress: Progress,
-    usual: Schema | None = None,
-) -> Report:
-    """Hands each example of a source to `consume`, and returns the source's report.
-
-    A bad video is the source's `problem`. If `usual` is given, it is only noted as `skipped`, and
-    so is one that does not fit that schema.
+) -> tuple[Tally, Report]:
+    """Hands each good video of a source to `consume`. A bad one is left out, if the rules allow
+    that, and is otherwise the source's `problem`.
     """
     hasher = _Hashers(with_md5=bool(source.md5))
-    state = _Scan(source, parser, consume, usual)
+    state = _Scan(source, parser, Judge(rules, consume))
     try:
         for record in read_records(source, hasher, state.layout, progress):
             state.take(record)
-            if usual is None and len(state.faults) >= _MOST_LISTED:
+            if not rules.skips_bad and len(state.faults) >= _MOST_LISTED:
                 break
     except framing.ForeignFileError as error:
         if not source.md5:
-            return Report(f"record 0: {error} To leave it out, pass --skip-bad.")
+            return Tally(), Report(f"record 0: {error} To leave it out, pass --skip-bad.")
     if hasher.md5 and hasher.md5.hexdigest() != source.md5:
-        return Report(
+        return Tally(), Report(
             f"its MD5 is {hasher.md5.hexdigest()}, but the plan says {source.md5}. Run the same "
             "command again, perhaps with another --mirror."
         )
-    return state.report()._replace(hash=hasher.xxh3.hexdigest(), size=hasher.size)
+    if state.faults and not rules.skips_bad:
+        return state.judge.tally(), Report(_describe(state.faults))
+    skipped = [_skipped(source, fault) for fault in sorted(state.faults + state.unlabelled)]
+    report = Report("", hasher.size, hasher.xxh3.hexdigest(), state.layout, state.own_labels)
+    return state.judge.tally(skipped), report
 
 
 class _Hashers:
@@ -144,33 +135,16 @@ class _Fault:
     lost_bytes: int | None = None  # Set if it is not one record, but the end of the file.
 
 
-@dataclasses.dataclass
-class _SchemaCount:
-    """The records of a source whose schemas fit together. The first ones are kept by number."""
-
-    schema: Schema
-    count: int = 0
-    ids: dict[int, bytes] = dataclasses.field(default_factory=dict)
-
-
 class _Scan:
-    def __init__(
-        self,
-        source: SourceFile,
-        parser: Parser,
-        consume: Callable[[Example], None],
-        usual: Schema | None,
-    ) -> None:
-        self._source, self._parser, self._consume, self._usual = source, parser, consume, usual
+    def __init__(self, source: SourceFile, parser: Parser, judge: Judge) -> None:
+        self._parser, self.judge = parser, judge
         self._stem = os.fsencode(source.file_name)
         self._has_plain_labels = parser.label_rows == LabelRows()
+        self._number = -1
         self.layout: list[str] = []
         self.faults: list[_Fault] = []
-        self._kinds: list[_SchemaCount] = []
-        self._non_finite = value_checks.NonFinite()
-        self._number = -1
-        self._largest_label = -1
-        self._own_labels = 0
+        self.unlabelled: list[_Fault] = []
+        self.own_labels = 0
 
     def take(self, record: bytes | DataError) -> None:
         self._number += 1
@@ -185,7 +159,8 @@ class _Scan:
             self._add(example)
         except DataError as error:
             lost = error.size if isinstance(error, _UnreadableEndError) else None
-            self.faults.append(_Fault(self._number, os.fsdecode(id), str(error), remedy, lost))
+            found = self.unlabelled if isinstance(error, UnlabelledError) else self.faults
+            found.append(_Fault(self._number, os.fsdecode(id), str(error), remedy, lost))
 
     def _add(self, example: Example) -> None:
         if not self._has_plain_labels:
@@ -194,57 +169,8 @@ class _Scan:
         has_labels = len(example.labels) > 0
         if self._parser.labels and not has_labels:
             example = self._parser.labels.attach(example)
-        if self._usual:
-            self._usual.merge(example.schema)
-        kind, merged = self._kind_of(example.schema)
-        if not self._kinds or kind is self._kinds[0]:
-            self._consume(example)
-        if not kind.count:
-            self._kinds.append(kind)
-        kind.schema = merged
-        kind.count += 1
-        if kind.count <= _MOST_LISTED:
-            kind.ids[self._number] = example.id
-        self._own_labels += has_labels
-        self._largest_label = max([self._largest_label, *example.labels.tolist()])
-        self._non_finite.add(example.id, example.values, example.schema)
-
-    def _kind_of(self, schema: Schema) -> tuple[_SchemaCount, Schema]:
-        """The kind that this schema fits, or a new one, and the schema of both."""
-        for kind in self._kinds:
-            try:
-                return kind, kind.schema.merge(schema)
-            except DataError:
-                if self._usual or (kind is self._kinds[-1] and len(self._kinds) == _MOST_KINDS):
-                    raise
-        return _SchemaCount(schema), schema
-
-    def report(self) -> Report:
-        commonest = max(self._kinds, key=lambda kind: kind.count, default=None)
-        schema = commonest.schema.to_json() if commonest else None
-        faults = sorted(self.faults + (self._misfits(commonest) if commonest else []))
-        if faults and self._usual is None:
-            return Report(_describe(faults), schema)
-        return Report(
-            schema=schema,
-            records=commonest.count if commonest else 0,
-            layout=self.layout,
-            largest_label=self._largest_label,
-            own_labels=self._own_labels,
-            non_finite=(self._non_finite.ids, self._non_finite.count),
-            skipped=[_skipped(self._source, fault) for fault in faults],
-        )
-
-    def _misfits(self, commonest: _SchemaCount) -> list[_Fault]:
-        """The records that are not of the commonest kind, even if they came first."""
-        faults = []
-        for kind in self._kinds:
-            try:
-                commonest.schema.merge(kind.schema)
-            except DataError as error:
-                for number, id in kind.ids.items():
-                    faults.append(_Fault(number, os.fsdecode(id), str(error), DROP_FIELD))
-        return faults
+        self.judge.take(example)
+        self.own_labels += has_labels
 
 
 def _describe(faults: list[_Fault]) -> str:

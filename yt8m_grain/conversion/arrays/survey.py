@@ -1,0 +1,93 @@
+"""Decides, from the first of the user's examples, the layout that all of them are given."""
+
+import collections
+import dataclasses
+import math
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from yt8m_grain.errors import DataError
+from yt8m_grain.format.record import Scaled
+from yt8m_grain.format.schema import Example
+
+_FLOATS = ("float16", "bfloat16", "float32", "float64")
+
+
+class ArrayLayout(NamedTuple):
+    """What is done to each example, in a form that JSON can hold.
+
+    Attributes:
+        batched: The arrays that lose a first axis of size 1, which a model's output often has.
+        per_frame: The vectors that have a number for each frame, such as its time.
+        floats: The type of each array of floats. Narrower ones are widened to it.
+    """
+
+    batched: list[str]
+    per_frame: list[str]
+    floats: dict[str, str]
+
+    def apply(self, example: Example) -> Example:
+        values, fields = dict(example.values), dict(example.schema.fields)
+        for name in self.batched:
+            shape = _shape(values.get(name))
+            if len(shape) > 2 and shape[0] == 1:
+                values[name] = values[name][0]
+                fields[name] = fields[name]._replace(width=math.prod(shape[2:]))
+        for name in self.per_frame:
+            if len(_shape(values.get(name))) == 1:
+                fields[name] = fields[name]._replace(source="feature", width=1, is_feature=False)
+        for name, dtype in self.floats.items():
+            own = fields[name].dtype if name in fields else dtype
+            if own != dtype and own in _FLOATS and _widest([own, dtype]) == dtype:
+                values[name] = values[name].astype(dtype)
+                fields[name] = fields[name]._replace(dtype=dtype)
+        if fields == example.schema.fields:
+            return example
+        schema = dataclasses.replace(example.schema, fields=fields)
+        return dataclasses.replace(example, values=values, schema=schema)
+
+
+def decide(first: Sequence[Example], declared: Collection[str], fewest: int) -> ArrayLayout:
+    """The layout of these examples. The `declared` arrays have the shape that the user gave.
+
+    It takes `fewest` arrays to show that they have time last.
+    """
+    shapes = collections.defaultdict(list)
+    types = collections.defaultdict(set)
+    for example in first:
+        for name, field in example.schema.fields.items():
+            if field.is_feature and name not in declared:
+                shapes[name].append(_shape(example.values[name]))
+            if field.is_feature:
+                types[name].add(field.dtype)
+    batched = [n for n in sorted(shapes) if all(len(s) > 2 and s[0] == 1 for s in shapes[n])]
+    shapes |= {name: [shape[1:] for shape in shapes[name]] for name in batched}
+    streams = {name: found for name, found in shapes.items() if min(map(len, found)) > 1}
+    for name, found in streams.items():
+        _check_axes(name, found, fewest)
+    lengths = [[shape[:1] for shape in found] for found in streams.values()]
+    per_frame = [n for n in sorted(shapes) if shapes[n] in lengths and len(set(shapes[n])) > 1]
+    floats = {name: _widest(found) for name, found in sorted(types.items()) if found <= {*_FLOATS}}
+    return ArrayLayout(batched, per_frame, floats)
+
+
+def _shape(value: Any) -> tuple[int, ...]:
+    return getattr(value.codes if isinstance(value, Scaled) else value, "shape", ())
+
+
+def _widest(types: Collection[Any]) -> str:
+    """The narrowest float that holds the values of all these types."""
+    widest = max(types, key=_FLOATS.index)
+    return "float32" if widest == "bfloat16" and "float16" in types else widest
+
+
+def _check_axes(name: str, shapes: list[tuple[int, ...]], fewest: int) -> None:
+    """Refuses arrays that seem to be `[channels, time]`."""
+    commonest_count = collections.Counter(shapes).most_common(1)[0][1]
+    is_varied = len(shapes) >= fewest and commonest_count <= 2 * len(shapes) / 3
+    if is_varied and len({shape[0] for shape in shapes}) == 1 and shapes[0][0] > 1:
+        raise DataError(
+            f"The arrays of {name!r} have shapes such as {list(dict.fromkeys(shapes))[:3]}. "
+            "Their first size is constant and the rest varies, so they seem to be [channels, "
+            'time]. Transpose them: see "Arrays with time last" in docs/own-data.md.'
+        )
