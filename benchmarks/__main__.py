@@ -23,15 +23,17 @@ SECTIONS = {
     "small": loading.small_batches_and_long_videos,
     "side": loading.beside_the_frames,
     "large": loading.large_batches,
-    "compile": loading.compilation,
+    "compile": lambda: release.compilation(options.against),
     "choosing": loading.choosing_rows,
     "conversion": conversion.against_parsing,
     "tools": tools.windows_statistics_and_metrics,
     "cold": cold.cold_page_cache,
     "bucket": storage.from_a_bucket,
     "network": network.stores_and_downloads,
-    "tls": release.over_tls,
-    "release": release.against_release,
+    "tls": network.over_tls,
+    "release": lambda: release.race_from_memory(options.against),
+    "release-storage": lambda: release.race_from_storage(options.against),
+    "release-conversion": lambda: release.conversion(options.against),
     "repeats": beyond_memory.with_repeats,
     "scale": scale.growth,
     "disk": beyond_memory.from_a_large_disk,
@@ -42,7 +44,9 @@ parser = argparse.ArgumentParser(prog="make bench")
 parser.add_argument(
     "sections", nargs="*", help=f"{', '.join(SECTIONS)} (default: all but the last two)"
 )
-chosen = parser.parse_args().sections or [name for name in SECTIONS if name not in ON_REQUEST]
+parser.add_argument("--against", default=release.LAST_RELEASE, help="the commit to race")
+options = parser.parse_args()
+chosen = options.sections or [name for name in SECTIONS if name not in ON_REQUEST]
 if unknown := set(chosen) - SECTIONS.keys():
     parser.error(f"there is no section {min(unknown)!r}; choose from {', '.join(SECTIONS)}")
 print(f"{CORES} cores, {platform.machine()}, Python {platform.python_version()}")

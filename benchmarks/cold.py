@@ -1,33 +1,13 @@
-"""Reading from a disk whose files are not in the page cache.
-
-This imports the package only inside its functions, so that they can measure an earlier release.
-"""
+"""Reading from a disk whose files are not in the page cache."""
 
 import os
-import resource
 import statistics
-import time
 from typing import Any
 
-from benchmarks import contestants, page_cache, report
+from benchmarks import report
+from benchmarks.loading import WORKLOADS
+from benchmarks.passes import cold_pass
 from benchmarks.timing import ROUNDS, in_fresh_process
-
-
-def cold_pass(
-    contestant: str, settings: dict[str, Any], folder: str, rows: int
-) -> tuple[float, float]:
-    """Rows per second from the start, and the share of the folder's bytes that the disk read."""
-    warm_up = settings | ({"batch_size": 1} if contestant == "tfdata" else {"num_epochs": 1})
-    next(getattr(contestants, contestant)(**warm_up))  # This does the imports and the compiling.
-    time.sleep(1)
-    page_cache.evict(folder)
-    blocks, started = resource.getrusage(resource.RUSAGE_SELF).ru_inblock, time.perf_counter()
-    batches, count = getattr(contestants, contestant)(**settings), 0
-    while count < rows:
-        count += next(batches)
-    seconds = time.perf_counter() - started
-    blocks = resource.getrusage(resource.RUSAGE_SELF).ru_inblock - blocks
-    return count / seconds, 512 * blocks / sum(e.stat().st_size for e in os.scandir(folder))
 
 
 def rates(runs: list[tuple[str, dict[str, Any], str]], rows: int) -> list[float]:
@@ -41,8 +21,6 @@ ROWS = {"30 sampled frames": 4000, "rated segments": 20_000, "video level": 46_0
 
 
 def cold_page_cache() -> None:
-    from benchmarks.loading import WORKLOADS
-
     report.heading("Cold page cache, rows per second", "Workload", "yt8m-grain", "tf.data", "Ratio")
     for name, rows in ROWS.items():
         ours, theirs = WORKLOADS[name].settings(num_epochs=1), WORKLOADS[name].peer_settings()

@@ -1,15 +1,11 @@
 """`load` against tf.data, a memory map and stock Grain; and with other batches."""
 
-import os
-import tempfile
 from typing import Any, NamedTuple
-from unittest import mock
 
-import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks import data, report
-from benchmarks.timing import CORES, ROUNDS, Entry, Result, gil_share, in_fresh_process, race
+from benchmarks.timing import CORES, Entry, Result, gil_share, race
 
 
 class Workload(NamedTuple):
@@ -154,26 +150,6 @@ def choosing_rows() -> None:
         found = race({"": Entry("ours", settings), name: Entry("ours", settings | option)})
         rates = [result.rate for result in found.values()]
         report.row([name, *rates, report.judged(rates[1] / rates[0], 0.9)])
-
-
-def compilation() -> None:
-    from benchmarks import release
-
-    now = WORKLOADS["30 sampled frames"].settings()
-    runs = ("ours", now), ("released", now | {"code": release.released_code(data.FOLDER)})
-    rounds = []
-    for run in runs * ROUNDS:
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            mock.patch.dict(os.environ, NUMBA_CACHE_DIR=folder),
-        ):
-            rounds.append(
-                [in_fresh_process(release.seconds_to_first_batch, *run) for _ in range(2)]
-            )
-    ours, theirs = (np.median(rounds[first::2], axis=0).tolist() for first in (0, 1))
-    report.heading("Seconds from `load` to the first batch", "Run", "Now", release.COMMIT, "Ratio")
-    report.row(["First", ours[0], theirs[0], report.judged(ours[0] / theirs[0], most=0.6)])
-    report.row(["Later", ours[1], theirs[1], ours[1] / theirs[1]])
 
 
 def beside_the_frames() -> None:

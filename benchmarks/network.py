@@ -11,8 +11,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import bucket, data, page_cache, report
+from benchmarks import bucket, data, page_cache, report, tls
 from benchmarks.loading import WORKLOADS
+from benchmarks.passes import cost_of_rows
 from benchmarks.storage import first_rows
 from benchmarks.timing import ROUNDS, in_fresh_process
 
@@ -75,3 +76,20 @@ def _seconds(words: list[str]) -> float:
         command = [sys.executable, "-m", "yt8m_grain", *words, destination]
         subprocess.run(command, check=True, capture_output=True)
         return time.perf_counter() - started
+
+
+def over_tls() -> None:
+    local = WORKLOADS["30 sampled frames"].settings()
+    parent, name = os.path.split(data.FOLDER)
+    uncached = local | {"input_path": f"gs://{name}/frame", "cache_bytes": 0}
+    stored = sum(entry.stat().st_size for entry in os.scandir(local["input_path"]))
+    gigabytes_per_row = stored / data.VIDEOS["frame"] / 1e9
+    columns = "Rows per second", "CPU seconds for each GB", "The busiest Python thread's share"
+    report.heading("Uncached, shuffled, sampled frames from nginx", "TLS", *columns)
+    for has_tls in (True, False):
+        with tls.nginx(parent, has_tls):
+            rounds = [
+                in_fresh_process(cost_of_rows, "ours", uncached, 12_000) for _ in range(ROUNDS)
+            ]
+        rate, cpu, share = map(statistics.median, zip(*rounds))
+        report.row([has_tls, rate, cpu / gigabytes_per_row, report.judged(share, most=0.25)])

@@ -48,7 +48,7 @@ def no_process_if_quick(request):
 
     with pytest.MonkeyPatch.context() as patch:
         if request.config.getoption("--quick"):
-            patch.setattr(compiling, "compile_beside", lambda *kernels, **more: None)
+            patch.setattr(compiling, "compile_beside", lambda kernels: None)
             patch.setattr(subprocess.Popen, "__init__", skip)
         yield
 

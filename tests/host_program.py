@@ -51,11 +51,17 @@ def training(path, sharding, **settings):
 
 class Rename(grain.transforms.Map):
     def map(self, batch):
-        return batch | {"video_ids": batch["video_ids"] + b"!" + batch["num_frames"].astype("S")}
+        return batch | {"video_ids": batch["video_ids"] + b"!"}
 
 
 def renamed(path, sharding):
-    return digests(yt.load(make_config(path, max_frames=40), sharding, [Rename()]), 3)
+    loader = yt.load(make_config(path, max_frames=40), sharding)
+    refusal = ""
+    try:
+        next(iter(yt.load(make_config(path, max_frames=40), sharding, [Rename()])))
+    except yt.DataError as error:
+        refusal = str(error)
+    return refusal, digests(loader.map(Rename()), 3)
 
 
 def scores(path, sharding, folder):

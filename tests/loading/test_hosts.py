@@ -41,8 +41,11 @@ def test_dequantizing_on_the_devices_gives_the_same_frames(seen, videos):
     assert all(report[mesh]["codes"] == expected for report in everyone(seen) for mesh in MESHES)
 
 
-def test_a_transforms_effect_on_the_ids_is_the_same_on_every_host_count(seen, stored):
-    assert all(report["renamed"] == host_program.renamed(stored, None) for report in everyone(seen))
+def test_ids_are_changed_after_loading_if_they_cover_other_hosts(seen, stored):
+    _, expected = host_program.renamed(stored, None)
+    refusals, found = zip(*(report["renamed"] for report in everyone(seen)))
+    assert all(digests == expected for digests in found)
+    assert any("Change it after loading, with `.map`" in refusal for refusal in refusals)
 
 
 def test_each_host_reads_only_the_rows_that_its_devices_hold(seen):

@@ -11,7 +11,7 @@ import xxhash
 import yt8m_grain as yt
 from tests import records, reference
 from yt8m_grain import transforms as t
-from yt8m_grain.format import checks
+from yt8m_grain.format import frame_checks
 from yt8m_grain.runtime import buffers, machine, threads
 from yt8m_grain.runtime.jit import intrinsics, xxh3
 
@@ -62,7 +62,7 @@ def test_a_frame_that_a_feature_lacks_is_refused(stored):
 def test_the_windows_of_a_very_long_video_read_it_once(tmp_path, monkeypatch, has_checks):
     frames = records.frames(0, 60_000, 128)
     if not has_checks:
-        monkeypatch.setattr(checks, "LARGEST_UNCHECKED", 2**40)
+        monkeypatch.setattr(frame_checks, "LARGEST_UNCHECKED", 2**40)
     yt.write([{"id": 0, "x": frames}], tmp_path)
     settings = {"max_frames": 10**6, "dtype": "uint8", "num_classes": 1, "prefetch_bytes": 2**22}
     batches = yt.load(yt.DataConfig(tmp_path, 500, window_stride=5, **settings))

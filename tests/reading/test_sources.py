@@ -333,24 +333,21 @@ def test_running_out_of_descriptors_discards_no_cached_piece(wide, tmp_path):
     assert programs.run("-c", OUT_OF_DESCRIPTORS, wide, tmp_path, limit="-n 256") == "True\nTrue\n"
 
 
-@pytest.mark.parametrize("is_fast", [False, True])
-def test_data_beyond_the_memory_is_read_past_the_page_cache(wide, config, monkeypatch, is_fast):
+def test_data_beyond_the_memory_is_read_past_the_page_cache(wide, config, monkeypatch):
     """Its files are in the page cache, so only a direct read can make the disk work."""
     made = config(
         input_path=wide, shuffle=True, num_epochs=40, num_sample_frames=30, prefetch_bytes=0
     )
     expected = yt.collect(yt.load(made))
     monkeypatch.setattr(machine, "fits_in_memory", lambda size: False)
-    monkeypatch.setattr(local, "_FAST_DISK", 0 if is_fast else 1e18)
     batches = yt.load(made)
     before = machine.bytes_from_disk()
     reference.assert_same(yt.collect(batches), expected)
     from_disk = machine.bytes_from_disk() - before
     if not from_disk:
         pytest.skip("The temporary folder is not on a disk.")
-    # After a slow first pass, all of so small a dataset goes through the page cache.
     size = sum(map(os.path.getsize, yt.Dataset(wide).shard_paths))
-    assert from_disk > 5 * size if is_fast else size / 8 < from_disk < 2 * size
+    assert from_disk > 5 * size
 
 
 def test_a_disk_that_refuses_direct_reads_is_read_through_the_page_cache(wide, config, monkeypatch):
@@ -360,7 +357,7 @@ def test_a_disk_that_refuses_direct_reads_is_read_through_the_page_cache(wide, c
     monkeypatch.setattr(os, "O_DIRECT", os.O_DIRECTORY)  # With this flag, no file can be opened.
     batches = yt.load(made)
     (reader,) = batches.readers.values()
-    assert reader.shards.plan.direct_bytes
+    assert reader.shards.plan.is_direct
     reference.assert_same(yt.collect(batches), expected)
     assert not reader.shards._in_place._local._is_direct.any()
 

@@ -14,7 +14,7 @@ from tests import records, reference
 from tests.loading.test_state import check_resuming
 from yt8m_grain.loading import state
 from yt8m_grain.transforms.order import WeighRows
-from yt8m_grain.transforms.plan import PLAN, Plan
+from yt8m_grain.transforms.plan import PLAN, RowPlan
 
 
 def rows_of(config, **settings):
@@ -118,7 +118,7 @@ def test_slots_are_exact_where_64_bits_would_overflow():
             np.array([0, 3, count]),
         )
         slots = np.array([0, count // 2, count - 1])
-        rows = WeighRows(totals, edges, 0).map({PLAN: Plan(slots, slots, slots)})[PLAN].rows
+        rows = WeighRows(totals, edges, 0).map({PLAN: RowPlan(slots, slots, slots)})[PLAN].rows
         assert abs(rows - (3 + slots.astype(object) * (count - 3) // count)).max() <= 1
 
 

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from yt8m_grain import __version__
-from yt8m_grain.cli import conversion, show_profile, train_evaluate_predict, verify_stats_cache
+from yt8m_grain.cli import cache, conversion, show_profile, stats, trainer, verify
 from yt8m_grain.cli.running import arguments, reporting
 from yt8m_grain.errors import without_secrets
 
@@ -15,11 +15,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"yt8m-grain {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    conversion.add_commands(commands)
-    verify_stats_cache.add_commands(commands)
-    show_profile.add_commands(commands)
-    train_evaluate_predict.add_commands(commands)
-    verify_stats_cache.add_cache_command(commands)
+    for module in (conversion, verify, stats, show_profile, trainer, cache):
+        module.add_commands(commands)
     # argparse gives up on positionals that follow a flag, and KEY=VALUE may come anywhere.
     args, rest = parser.parse_known_args(arguments(argv))
     if len(rest) == 1 and getattr(args, "id", "") is None:

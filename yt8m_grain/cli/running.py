@@ -1,6 +1,5 @@
 """What every command and script does before and after its own work."""
 
-import argparse
 import functools
 import io
 import os
@@ -18,16 +17,6 @@ def arguments(argv: Sequence[str] | None) -> list[str]:
     """The command line. A file such as AudioSet's `-0.tfrecord` is marked as no flag."""
     words = sys.argv[1:] if argv is None else argv
     return [f"./{word}" if word[:1] == "-" and os.path.isfile(word) else word for word in words]
-
-
-def keep_abbreviations(
-    parser: argparse.ArgumentParser, flag: str, shortest: str, **options: Any
-) -> None:
-    """Keeps the released abbreviations of a flag working, though a newer flag begins alike."""
-    spellings = [flag[:end] for end in range(len(shortest), len(flag))]
-    name = flag.removeprefix("--").replace("-", "_")
-    hidden: Any = {"default": argparse.SUPPRESS, "help": argparse.SUPPRESS}
-    parser.add_argument(*spellings, dest=name, **hidden, **options)
 
 
 def reporting(work: Callable[[], int | None]) -> int:

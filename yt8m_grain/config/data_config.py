@@ -349,13 +349,6 @@ class DataConfig:
         "none",
         per_host=True,
     )
-    worker_type: str = setting(
-        kinds.choice("thread", "process"),
-        "thread",
-        "Has no effect. Threads do all the work, since the compiled kernel releases the GIL.",
-        "none",
-        per_host=True,
-    )
     prefetch_bytes: int | None = setting(
         kinds.whole(0, 2**62),
         None,

@@ -32,6 +32,7 @@ def setting(
     help: str,
     fingerprint: Literal["value", "resolved", "none"],
     per_host: bool = False,
+    flag: Flag | None = None,
 ) -> Any:
     """A dataclass field, which must state its part in the fingerprint of an iterator's state.
 
@@ -39,7 +40,7 @@ def setting(
     is open. Without a function for that in `loading/state.py`, every `load` fails. Hosts
     may differ in a field that is `per_host` or resolved.
     """
-    metadata = {"kind": kind, "help": help, "fingerprint": fingerprint}
+    metadata = {"kind": kind, "help": help, "fingerprint": fingerprint, "flag": flag}
     metadata["per_host"] = per_host or fingerprint == "resolved"
     return dataclasses.field(default=default, metadata=metadata, hash=kind.hashable)
 

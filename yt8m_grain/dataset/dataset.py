@@ -13,7 +13,7 @@ from jaxtyping import Int32, Int64, Shaped
 from yt8m_grain.dataset.opening import Opened, open_folders, read_vocabulary
 from yt8m_grain.errors import DataError, explained
 from yt8m_grain.format import manifest
-from yt8m_grain.format.index import Numbers, Ragged, Table
+from yt8m_grain.format.index import Numbers, Ragged, RecordKind
 from yt8m_grain.format.manifest import Shard
 from yt8m_grain.format.record import Codes, decode_record
 from yt8m_grain.reading.cache import storage
@@ -83,7 +83,7 @@ class Dataset:
         # The fields that come from joined datasets.
         self.extras: Mapping[str, Extra] = {} if other is None else other.extras
         self.summary = ""
-        self._readers: dict[Table, RecordReader] = {}
+        self._readers: dict[RecordKind, RecordReader] = {}
 
     def _cache_of(self, folder: str) -> Cache | None:
         return self.cache if self._cache_dir or files.is_remote(folder) else None
@@ -210,7 +210,7 @@ class Dataset:
             return counts
         return counts[self.in_home(name, np.arange(len(self)) if videos is None else videos)]
 
-    def shards(self, table: Table) -> list[Shard]:
+    def shards(self, table: RecordKind) -> list[Shard]:
         """The files of one table, in order."""
         shards = []
         for folder, stored in zip(self.folders, self.manifests):
@@ -219,7 +219,7 @@ class Dataset:
             shards += [Shard(folder, file, kept) for file in stored.shards[table]]
         return shards
 
-    def reader(self, table: Table) -> RecordReader:
+    def reader(self, table: RecordKind) -> RecordReader:
         """A reader of one table that expects to read all of it, and adds nothing to the cache."""
         if table not in self._readers:
             shards = self.shards(table)
@@ -242,7 +242,7 @@ class Dataset:
 
 
 # The readers that one `load` has planned, for the tables of its datasets.
-Readers = Mapping[tuple[Dataset, Table], RecordReader]
+Readers = Mapping[tuple[Dataset, RecordKind], RecordReader]
 
 
 def folders(paths: files.PathLike | Dataset | Iterable[files.PathLike | Dataset]) -> list[str]:

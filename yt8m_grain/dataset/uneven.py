@@ -136,11 +136,13 @@ class UnevenField:
         text = np.zeros((len(heads.sizes), heads.sizes.max(initial=1)), np.uint8)
         text[np.arange(text.shape[1]) < heads.sizes[:, None]] = heads.data
         headers = text.view(f"S{text.shape[1]}")[:, 0]
-        after_name = np.strings.partition(headers, f'{json.dumps(name)}:{{"dtype":"'.encode())[2]
+        opening = f'{json.dumps(name)}:{{"dtype":"'.encode()
+        from_dtype = np.strings.partition(headers, opening)[2]
+        entries = np.strings.partition(from_dtype, b"}")[0]
         # Few rows differ in this part of the header, so each distinct one is parsed once.
-        nodes, which = np.unique(np.strings.partition(after_name, b"}")[0], return_inverse=True)
+        distinct, which = np.unique(entries, return_inverse=True)
         parsed: list[Any]
-        parsed = [json.loads(b'{"dtype":"%s}' % node) if node else {} for node in nodes.tolist()]
+        parsed = [json.loads(b'{"dtype":"%s}' % text) if text else {} for text in distinct.tolist()]
         counts = np.array([np.prod(node.get("shape", 0)) for node in parsed], np.int64)
         dtypes = np.array([node.get("dtype", "|u1") for node in parsed])
         return counts[which], dtypes[which]

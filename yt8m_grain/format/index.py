@@ -13,8 +13,8 @@ from jaxtyping import Float64, Int32, Int64, Shaped, UInt64
 from yt8m_grain.format import record
 
 Columns = Mapping[str, np.ndarray]
-Table = Literal["video", "segment"]
-TABLES: tuple[Table, ...] = ("video", "segment")
+RecordKind = Literal["video", "segment"]
+TABLES: tuple[RecordKind, ...] = ("video", "segment")
 Numbers = Int64[np.ndarray, " R"]
 ABSENT, TWICE = -1, -2
 # Passes over all videos take this many at a time, which bounds their temporary arrays.
@@ -119,7 +119,7 @@ class Index:
     def __len__(self) -> int:
         return len(self.id_hashes)
 
-    def _list(self, name: str, table: Table = "video") -> Ragged:
+    def _list(self, name: str, table: RecordKind = "video") -> Ragged:
         return Ragged(self.columns[f"{table}/ends/{name}"], self.columns[f"values/{name}"])
 
     def _take(self, column: str, numbers: Numbers | slice) -> Numbers:
@@ -169,22 +169,22 @@ class Index:
                 places[videos] = np.where(listed[at] == wanted, found[at], ABSENT)
         return places
 
-    def column(self, table: Table, name: str) -> np.ndarray:
+    def column(self, table: RecordKind, name: str) -> np.ndarray:
         """A column in its stored type. One that is not stored, as in version 1, is all zero."""
         stored = self.columns.get(f"{table}/{name}")
         if stored is None:
             return np.broadcast_to(np.uint8(0), len(self.digests(table)))
         return stored
 
-    def records(self, table: Table, numbers: Numbers | slice) -> tuple[Numbers, Numbers]:
+    def records(self, table: RecordKind, numbers: Numbers | slice) -> tuple[Numbers, Numbers]:
         """Each record's offset in its shard, and its size with its checks."""
         sizes = self._take(f"{table}/size", numbers) + self.column(table, "check_bytes")[numbers]
         return self._take(f"{table}/offset", numbers), sizes
 
-    def digests(self, table: Table) -> UInt64[np.ndarray, " records"]:
+    def digests(self, table: RecordKind) -> UInt64[np.ndarray, " records"]:
         return self.columns[f"{table}/digest"]
 
-    def has_field(self, table: Table, name: str) -> bool:
+    def has_field(self, table: RecordKind, name: str) -> bool:
         return f"{table}/start/{name}" in self.columns
 
     def frame_counts(self, name: str, videos: Numbers | slice) -> Numbers:

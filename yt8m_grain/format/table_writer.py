@@ -11,7 +11,7 @@ import xxhash
 from array_record.python.array_record_module import ArrayRecordWriter
 
 from yt8m_grain.errors import DataError, system_error
-from yt8m_grain.format import checks, index, manifest, record, riegeli
+from yt8m_grain.format import frame_checks, index, manifest, record, riegeli
 from yt8m_grain.format.manifest import StoredFile
 from yt8m_grain.format.schema import Field
 from yt8m_grain.stores import files
@@ -99,11 +99,11 @@ class TableWriter:
         digest = xxhash.xxh3_64_intdigest(data)
         self.sizes.append(len(data))
         self._digests.append(digest)
-        if len(data) > checks.LARGEST_UNCHECKED:
-            extents = {name: checks.extent_of(fields[name], *places[name]) for name in places}
-            frame_checks, first_checks = checks.compute(data, digest, extents)
-            data += frame_checks
-            self._note("check_bytes", len(frame_checks))
+        if len(data) > frame_checks.LARGEST_UNCHECKED:
+            extents = {name: frame_checks.extent_of(fields[name], *places[name]) for name in places}
+            computed, first_checks = frame_checks.compute(data, digest, extents)
+            data += computed
+            self._note("check_bytes", len(computed))
             for name, first in first_checks.items():
                 self._note(f"first_check/{name}", first)
         self._file = self._file or GrowingFile(self._path)

@@ -24,7 +24,7 @@ def verify(path: files.PathLike) -> dict[str, str | None]:
 
 def _problem(path: str, file: manifest.StoredFile) -> str | None:
     try:
-        if files.digest(path, file.hash) == file.hash:
+        if files.has_digest(path, file.hash):
             return None
         return (
             file.size_problem({file.name: files.entry(path) or FileInfo(0)})

@@ -2,13 +2,13 @@
 
 import dataclasses
 import threading
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import grain
 import numpy as np
 
+from yt8m_grain.errors import DataError
 from yt8m_grain.loading.placement import Placement
 from yt8m_grain.loading.stages import Stage, run
 from yt8m_grain.loading.stream import Positions
@@ -179,16 +179,11 @@ class GlobalIds(grain.transforms.MapWithIndex):
         if not keys:
             return batch
         local = self.chain.positions
-        positions = local.stream.batch(first)
-        planned = run(self.chain.identify, positions)
-        if all(k in planned and np.array_equal(planned[k][local.rows], batch[k]) for k in keys):
-            return batch | {key: planned[key] for key in keys}
-        warnings.warn(
-            "A transform changes the ids, which cover the global batch, so each host must read the "
-            "rows of all hosts. To avoid that, change them after loading, with `.map`.",
-            stacklevel=1,
-        )
-        shares = np.array_split(positions, -(-len(positions) // local.count))
-        made = (run([*self.chain.planning, *self.chain.stages], share) for share in shares)
-        ids = [[rows[key] for key in keys] for rows in made]
-        return batch | dict(zip(keys, map(np.concatenate, zip(*ids))))
+        planned = run(self.chain.identify, local.stream.batch(first))
+        for key in keys:
+            if key not in planned or not np.array_equal(planned[key][local.rows], batch[key]):
+                raise DataError(
+                    f"A transform changes {key!r}, which also covers the rows of other hosts. "
+                    "Change it after loading, with `.map`."
+                )
+        return batch | {key: planned[key] for key in keys}

@@ -110,14 +110,10 @@ def _computes_on_device(
 
 def _start_compiling(settled: Settled) -> None:
     """Imports the kernels. In a thread, a child forked during the import would hang on it."""
-    from yt8m_grain.reading.kernel import file_io, gather, ranges
-    from yt8m_grain.runtime.jit import compiling
-    from yt8m_grain.transforms.value_kernel import dense_labels, map_frames
+    from yt8m_grain.loading.kernels import KERNELS
+    from yt8m_grain.runtime.jit.compiling import compile_beside
 
-    importlib.import_module("yt8m_grain.reading.attempt")
     if mappings.are_allowed():
         importlib.import_module("yt8m_grain.runtime.jit.bus_errors")
     if settled.stored_names:
-        always = [gather.gather_rows, dense_labels]
-        for_files = [ranges.used_ranges, file_io.read_ranges, file_io.read_ahead]
-        compiling.compile_beside(always + for_files, meanwhile=[map_frames])
+        compile_beside(KERNELS)

@@ -122,7 +122,7 @@ class Pipeline(grain.IterDataset[Batch]):
         """What makes the batches from `position` on."""
         budget = self._config.prefetch_bytes
         ahead = ReadAhead.of_local_data(self._cores)
-        if any(reader.shards.plan.direct_bytes for reader in self.readers.values()):
+        if any(reader.shards.plan.is_direct for reader in self.readers.values()):
             ahead = ahead.for_disk()
         if self.must_wait():
             ahead = ahead.for_requests(max(self._chain.positions.count // self.stream.repeats, 1))

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 
 from yt8m_grain.dataset.dataset import Dataset, Readers
 from yt8m_grain.errors import tell, warn
-from yt8m_grain.format.index import Table
+from yt8m_grain.format.index import RecordKind
 from yt8m_grain.format.shard_writer import SEGMENT_FRAMES
 from yt8m_grain.loading.settle import Settled
 from yt8m_grain.loading.stream import Positions
@@ -41,7 +41,7 @@ class _Usage(NamedTuple):
     """
 
     dataset: Dataset
-    table: Table
+    table: RecordKind
     by_all: Float[np.ndarray, " records"]
     by_this: Float[np.ndarray, " records"]
     may_be_read: Bool[np.ndarray, " records"]
@@ -78,7 +78,7 @@ def plan_reads(settled: Settled, positions: Positions, ways: int) -> Readers:
     }
 
 
-def _tables(settled: Settled) -> Iterator[tuple[str, Table]]:
+def _tables(settled: Settled) -> Iterator[tuple[str, RecordKind]]:
     """For each dataset that is read, one of its fields and the table that has the rows."""
     config, dataset = settled.config, settled.dataset
     is_short = config.segment_size <= SEGMENT_FRAMES and not config.context_frames
@@ -91,7 +91,7 @@ def _tables(settled: Settled) -> Iterator[tuple[str, Table]]:
         yield name, "segment" if is_short and is_rated and is_stored else "video"
 
 
-def _usage(settled: Settled, name: str, table: Table, positions: Positions) -> _Usage:
+def _usage(settled: Settled, name: str, table: RecordKind, positions: Positions) -> _Usage:
     home, rows = settled.dataset.home(name), settled.rows
     if table == "segment" and isinstance(rows, ExplodeSegments):
         records = rows.rated_rows()[1]
@@ -156,9 +156,7 @@ def _plan_memory(usages: list[_Usage], settled: Settled) -> ReadPlan:
     stored, used = stored_and_used_bytes(settled)
     # Small records share pages, windows come back to theirs, and a narrow feature may fit.
     gains_by_cache = settled.config.is_cut or 2 * used < stored or any(u.is_small for u in usages)
-    if fits or gains_by_cache:
-        return ReadPlan(fits)
-    return ReadPlan(False, direct_bytes=size)
+    return ReadPlan(fits, is_direct=not (fits or gains_by_cache))
 
 
 def _plan_cache(
@@ -216,14 +214,14 @@ def _with_neighbours(
     pays = (by_this >= 0.5) | usage.is_small
     if not is_shuffled:
         pays = (by_this >= 0.5) & (by_this >= _NEARLY_ALL * whole.share(usage.by_all))
-    is_cached = whole.are_cached()
-    # New ones leave half of the room, since an evaluation may be loaded next.
-    choices = (is_cached | (pays & ~packed.are_cached()), room // 2), (is_cached, room)
-    for is_whole, most in choices:
-        if neighbours[is_whole].sum() <= most:
-            is_taken = (is_whole & (packed.sizes > 0)).repeat(whole.counts)
-            return whole.holding(usage.may_be_read | is_taken)
-    return packed
+    is_whole = whole.are_cached()
+    with_new_ones = is_whole | (pays & ~packed.are_cached())
+    if neighbours[with_new_ones].sum() <= room // 2:  # An evaluation may need the other half.
+        is_whole = with_new_ones
+    if neighbours[is_whole].sum() > room:
+        return packed
+    is_taken = (is_whole & (packed.sizes > 0)).repeat(whole.counts)
+    return whole.holding(usage.may_be_read | is_taken)
 
 
 def _sizes_by_name(dataset: Dataset, pieces: Pieces) -> dict[str, int]:

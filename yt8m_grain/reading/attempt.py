@@ -99,8 +99,8 @@ class Attempt:
         if len(cold):
             # A FUSE or network mount may not read ahead, so threads overlap its reads.
             outcomes = self._on_threads(cold, threads.MOST_FILE_READERS)
-            slow = sum(outcome.slow for outcome in outcomes)
-            disk.needs_threads = slow >= len(outcomes) >= 4 and 2 * slow > len(cold)
+            slow_reads = sum(outcome.slow for outcome in outcomes)
+            disk.needs_threads = slow_reads > len(cold) / 2
         return False
 
     def _pending_in_files(self, is_direct: bool) -> Numbers:
@@ -131,17 +131,13 @@ class Attempt:
         work = self._work
         traffic = np.zeros(self._traffic.shape, np.int64)
         scratch = buffers.scratch(file_io.RECORD_START + work.largest)
-        arguments = work.reads, chosen, self._ranges, self._places.table, *work.tables
+        arguments = work.reads, chosen, self._ranges, self._places.table, work.tables.gathering()
         policy = self._file_reader, files.value, quick
-        outcome = read_records(*arguments, traffic, scratch, _gatherer(), *policy)
+        outcome = read_records(
+            *arguments, traffic, scratch, gather_rows.compiled().address, *policy
+        )
         self._traffic += traffic
         return _Outcome(*outcome)
-
-
-@functools.cache
-def _gatherer() -> int:
-    read_records.compiled()  # First, since another process may be compiling `gather_rows`.
-    return gather_rows.compiled().address
 
 
 def copy_verified(work: Work) -> None:
@@ -149,5 +145,7 @@ def copy_verified(work: Work) -> None:
     scratch = np.empty(file_io.RECORD_START, np.uint8)
     traffic = np.zeros((1, 1, 2), np.int64)
     nowhere = np.zeros(1, tables.RANGE), Places.nowhere(1).table
-    arguments = work.reads, np.arange(len(work.reads)), *nowhere, *work.tables
-    read_records(*arguments, traffic, scratch, _gatherer(), 0, FileReads.NONE.value, 0)
+    arguments = work.reads, np.arange(len(work.reads)), *nowhere, work.tables.gathering()
+    read_records(
+        *arguments, traffic, scratch, gather_rows.compiled().address, 0, FileReads.NONE.value, 0
+    )

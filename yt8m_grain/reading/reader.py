@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Int64
 
 from yt8m_grain.errors import DataError
-from yt8m_grain.format.index import Index, Numbers, Table
+from yt8m_grain.format.index import Index, Numbers, RecordKind
 from yt8m_grain.format.manifest import Shard
 from yt8m_grain.reading.kernel import tables
 from yt8m_grain.reading.kernel.tables import (
@@ -73,7 +73,7 @@ class _NoSuchFrameError(Exception):
     """A row wants a frame that this record lacks."""
 
 
-def _columns(index: Index, table: Table, names: tuple[str, ...]) -> np.ndarray:
+def _columns(index: Index, table: RecordKind, names: tuple[str, ...]) -> np.ndarray:
     """The address and item size of each column that `describe` needs."""
     columns = [index.columns.get(f"{table}/{name}") for name in _RECORD_COLUMNS]
     columns.append(index.segments.values if table == "segment" else None)
@@ -88,7 +88,9 @@ class RecordReader:
         traffic: The bytes that it has read and used, as `[origin, is_cached, 2]`.
     """
 
-    def __init__(self, index: Index, table: Table, shards: Sequence[Shard], plan: ReadPlan) -> None:
+    def __init__(
+        self, index: Index, table: RecordKind, shards: Sequence[Shard], plan: ReadPlan
+    ) -> None:
         self.table, self._index = table, index
         self.shards = Shards(shards, index, table, plan)
         self.traffic = np.zeros((len(SourceKind), 2, 2), np.int64)

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from yt8m_grain.errors import ExplainedError
+from yt8m_grain.errors import DataError, ExplainedError
 from yt8m_grain.stores import failures, loop, retry
 from yt8m_grain.stores.retry import Attempts
 from yt8m_grain.stores.store import CHUNK_BYTES, NO_RETRIES, Chunk, FileInfo, Listing, Store
@@ -134,7 +134,7 @@ class Bucket(Store):
         async def attempt(attempts: Attempts) -> Any:
             return await method(*await self._open(path, attempts))
 
-        return await self._retried(path, attempt)
+        return await self._attempts(path).result(attempt)
 
     async def _fetch_once(self, path: str, start: int, stop: int, attempts: Attempts) -> Any:
         client, key = await self._open(path, attempts)
@@ -181,14 +181,13 @@ class Bucket(Store):
         size = os.path.getsize(local)
         part_bytes = max(_PART_BYTES, -(-size // _MOST_PARTS))
         md5, md5_of_parts = await loop.in_thread(_etags, local, part_bytes)
-        for _ in range(2):
-            stored = await self._retried(path, lambda _: self._put(local, path, size, part_bytes))
-            etag = (stored["e_tag"] or "").strip('"')
-            # With some encryption, and for parts in Cloud Storage, the ETag is no checksum.
-            if etag in (md5, md5_of_parts) or await self._read_md5(path) == md5:
-                return
-        await self.remove(path)
-        raise ExplainedError(f"{path} was damaged on its way to the bucket.")
+        attempts = self._attempts(path)
+        stored = await attempts.result(lambda _: self._put(local, path, size, part_bytes))
+        etag = (stored["e_tag"] or "").strip('"')
+        # With some encryption, and for parts in Cloud Storage, the ETag is no checksum.
+        if etag not in (md5, md5_of_parts) and await self._read_md5(path) != md5:
+            await self.remove(path)
+            raise DataError(f"{path} was damaged on its way to the bucket. Check the network.")
 
     async def _put(self, local: str, path: str, size: int, part_bytes: int) -> Any:
         def current_secret() -> Any:

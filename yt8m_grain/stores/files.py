@@ -28,7 +28,8 @@ from yt8m_grain.stores.store import FileInfo, Listing
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
-_SECOND_CHANCES = 2
+# How often the bytes of a remote file are moved before they are taken to be bad.
+CHANCES = 3
 # A URL's query may have commas, so it ends only where another URL begins.
 _UNTIL_COMMA = re.compile(r"(?:^|,)(\s*https?://[^,?]*\?.*?(?=,\s*\w+://|$)|[^,]*)")
 DRAFT_NAME = re.compile(r"\.[0-9a-f]{32}\.draft")
@@ -75,21 +76,12 @@ def split_paths(paths: Any) -> list[str]:
         raise DataError(f"The paths are the mapping {paths!r:.200}. Give a list of them.")
     if not isinstance(paths, str | bytes | os.PathLike):
         return [path for entry in paths for path in split_paths(entry)]
-    parts = _UNTIL_COMMA.findall(os.fsdecode(paths))
-    found = []
-    while parts:
-        count = next((n for n in range(min(len(parts), 9), 1, -1) if _is_one_name(parts[:n])), 1)
-        path = ",".join(parts[:count])
-        parts = parts[count:]
-        if path.strip():
-            found.append(normalize(path if os.path.exists(path) else path.strip()))
-    return found
-
-
-def _is_one_name(parts: list[str]) -> bool:
-    """Whether the commas between these parts are in the names of local files or folders."""
-    path = os.path.expanduser(",".join([*parts[:-1], parts[-1].partition("/")[0]]).lstrip())
-    return os.path.exists(path) or bool(expand(path))
+    text = os.fsdecode(paths)
+    path = os.path.expanduser(text)
+    if os.path.exists(path) or ("," in path and not is_remote(path) and expand(path)):
+        return [normalize(text)]  # Its commas are parts of names.
+    parts = [part.strip() for part in _UNTIL_COMMA.findall(text)]
+    return [normalize(part) for part in parts if part]
 
 
 def expand(pattern: str) -> list[str]:
@@ -197,7 +189,7 @@ def read(path: str, most: float = math.inf, stays_on_host: bool = False) -> byte
 
 def checked(path: str, read_and_check: Callable[[], T]) -> T:
     """Calls a function again if it finds a remote file bad, since only the reply may have been."""
-    for _ in range(_SECOND_CHANCES if is_remote(path) else 0):
+    for _ in range(CHANCES - 1 if is_remote(path) else 0):
         with contextlib.suppress(DataError):
             return read_and_check()
     return read_and_check()
@@ -238,14 +230,24 @@ def copy(source: str, target: str, drafts: str) -> None:
         shutil.copyfileobj(original, file)
 
 
-def digest(path: str, expected: str | None = None) -> str:
-    """The file's XXH3-128. If a remote file's is not `expected`, it is fetched once more."""
+def digest(path: str) -> str:
+    """The file's XXH3-128."""
     hasher = xxhash.xxh3_128()
     with open_file(path) as file:
         for block in iter(lambda: file.read(2**18), b""):
             hasher.update(block)
-    is_doubtful = is_remote(path) and expected not in (None, hasher.hexdigest())
-    return digest(path) if is_doubtful else hasher.hexdigest()
+    return hasher.hexdigest()
+
+
+def has_digest(path: str, expected: str) -> bool:
+    def check() -> bool:
+        if digest(path) != expected:
+            raise DataError(f"{path} has other bytes.")
+        return True
+
+    with contextlib.suppress(DataError):
+        return checked(path, check)
+    return False
 
 
 @contextlib.contextmanager
@@ -267,7 +269,7 @@ def draft(folder: str) -> Iterator[str]:
 def publish(local: str, target: str) -> None:
     """Makes a draft appear at `target` in one step that survives a power cut."""
     if is_remote(target):
-        loop.run(store_of(target).upload(local, target))
+        checked(target, lambda: loop.run(store_of(target).upload(local, target)))
         return
     _sync(local)
     os.replace(local, target)

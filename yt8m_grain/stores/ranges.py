@@ -50,7 +50,7 @@ class Request:
         return self.data
 
 
-class Bundle:
+class RequestGroup:
     """Requests that are sent and awaited together. `on_done` runs in the loop's thread."""
 
     def __init__(
@@ -62,7 +62,7 @@ class Bundle:
         self._left = len(requests)
         self._on_done = on_done
 
-    def send(self) -> "Bundle":
+    def send(self) -> "RequestGroup":
         """Raises `OSError` if the store's settings are wrong, or a thread cannot be had."""
         folders = [request.path.rpartition("/")[0] for request in self.requests]
         stores = {f: schemes.store_of(f) if schemes.is_remote(f) else _Mount() for f in {*folders}}
@@ -79,7 +79,7 @@ class Bundle:
             self.is_cancelled = True
 
     def count_off(self, request: Request) -> None:
-        """Notes that a request is done. The bundle is done after the last, or after an error."""
+        """Notes that a request is done. The group is done after the last, or after an error."""
         self._left -= 1
         if self._left == 0 or (request.error and self._left > 0):
             self._left = 0
@@ -100,7 +100,7 @@ class _Read:
     """A request in the queue. It has two tasks if it straggles, and the first to end decides."""
 
     request: Request
-    bundle: Bundle
+    group: RequestGroup
     store: Store
     began: float = 0.0
     tasks: list[asyncio.Task[Any]] = dataclasses.field(default_factory=list)
@@ -133,7 +133,7 @@ class _Queue:
             if self._running and self._bytes + size > self._window:
                 return
             read = self._waiting.popleft()
-            if not read.bundle.is_cancelled:
+            if not read.group.is_cancelled:
                 self._bytes += size
                 self._running.add(read)
                 read.began = time.monotonic()
@@ -159,8 +159,8 @@ class _Queue:
         else:
             request.data = np.frombuffer(task.result(), np.uint8)
             self._learn(request.size, time.monotonic() - read.began)
-        read.bundle.count_off(request)
-        if not task.cancelled() or read.bundle.is_cancelled:  # Otherwise Python is exiting.
+        read.group.count_off(request)
+        if not task.cancelled() or read.group.is_cancelled:  # Otherwise Python is exiting.
             self._start_some()
 
     def _learn(self, size: int, seconds: float) -> None:
@@ -177,7 +177,7 @@ class _Queue:
             asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
         now = time.monotonic()
         for read in self._running:
-            if read.bundle.is_cancelled:
+            if read.group.is_cancelled:
                 read.tasks[0].cancel()
             elif now - read.began > 2 * _TICK_SECONDS and self._straggles(read, now - read.began):
                 self._hedges -= 1
@@ -208,7 +208,7 @@ class _Mount(Store):
             except TimeoutError:
                 raise TransientError("no reply") from None
 
-        data = await self._retried(f"file://{path}", attempt)
+        data = await self._attempts(f"file://{path}").result(attempt)
         retry.totals["bytes"] += len(data)
         if len(data) < stop - start:
             raise FileNotFoundError("the file is cut short")
@@ -218,8 +218,8 @@ class _Mount(Store):
 def read(path: str, size: int) -> np.ndarray:
     """A whole file of this size, of which several parts are read at once."""
     starts = range(0, size, _PART_BYTES)
-    bundle = Bundle([Request(path, at, min(at + _PART_BYTES, size)) for at in starts]).send()
-    bundle.wait()
-    if bundle.failed:
-        bundle.failed.result()
-    return np.concatenate([request.result() for request in bundle.requests])
+    group = RequestGroup([Request(path, at, min(at + _PART_BYTES, size)) for at in starts]).send()
+    group.wait()
+    if group.failed:
+        group.failed.result()
+    return np.concatenate([request.result() for request in group.requests])

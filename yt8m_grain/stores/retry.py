@@ -8,11 +8,14 @@ import asyncio
 import collections
 import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from typing import TypeVar
 
 from yt8m_grain.errors import ExplainedError, tell
 from yt8m_grain.stores import failures
 from yt8m_grain.stores.failures import BadReplyError, RefusedError, TransientError
+
+T = TypeVar("T")
 
 # A server from which no request has got anything for this long is given up.
 STALL_SECONDS = 60.0
@@ -57,9 +60,7 @@ class Server:
 
 
 class Attempts:
-    """The attempts at one request. Each is a block: `while True: async with attempts: ...`
-
-    The block's error is swallowed, after a pause, if another attempt may succeed.
+    """The attempts at one request.
 
     Args:
         server: Where the request goes.
@@ -75,7 +76,7 @@ class Attempts:
         remedy: Callable[[RefusedError], str],
     ) -> None:
         self._server, self._recover, self._remedy = server, recover, remedy
-        self.has_failed = False
+        self.has_failed = self.is_done = False
         self._reset()
 
     def _reset(self) -> None:
@@ -97,14 +98,31 @@ class Attempts:
         self._server.speed_up()
         self._reset()
 
-    async def __aenter__(self) -> None:
-        await self._server.take_turn()
-        totals["requests"] += 1
-        self._began = time.monotonic()
+    async def results(self, attempt: Callable[[], AsyncIterator[T]]) -> AsyncGenerator[T, None]:
+        """All that the attempts yield. They go on until one sets `is_done`, or we give up."""
+        while not self.is_done:
+            await self._server.take_turn()
+            totals["requests"] += 1
+            self._began = time.monotonic()
+            try:
+                async for result in attempt():
+                    yield result
+            except Exception as error:
+                await self._after_failure(error)
 
-    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
-        if not isinstance(error, Exception):
-            return False
+    async def result(self, attempt: Callable[["Attempts"], Awaitable[T]]) -> T:
+        """The result of the first attempt that succeeds."""
+
+        async def once() -> AsyncIterator[T]:
+            yield await attempt(self)
+            self.advance(0)
+            self.is_done = True
+
+        (found,) = [result async for result in self.results(once)]
+        return found
+
+    async def _after_failure(self, error: Exception) -> None:
+        """Pauses if another attempt may succeed. Otherwise it raises the error for the user."""
         failure = failures.of_obstore(error)
         if self._deliveries != self._server.deliveries:
             self._deliveries = self._server.deliveries
@@ -116,7 +134,6 @@ class Attempts:
         else:
             raise failure from None
         self.has_failed = True
-        return True
 
     async def _after_refusal(self, refusal: RefusedError) -> None:
         if refusal.status == 429:

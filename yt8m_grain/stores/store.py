@@ -3,15 +3,13 @@
 import functools
 import urllib.parse
 import urllib.request
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Any, NamedTuple
 
 from yt8m_grain.errors import ExplainedError
 from yt8m_grain.stores import failures
 from yt8m_grain.stores.failures import RefusedError
 from yt8m_grain.stores.retry import Attempts, Server
-
-T = TypeVar("T")
 
 # A whole file is handed over in chunks of this size.
 CHUNK_BYTES = 2**20
@@ -48,51 +46,50 @@ class Store:
 
     async def fetch(self, path: str, start: int, stop: int) -> Any:
         """A range of a file, as a buffer. Unless the first attempt fails, Python copies nothing."""
-        attempts = self._attempts(path)
-        async with attempts:
-            data = await self._fetch_once(path, start, stop, attempts)
-            if len(data) != stop - start:
-                raise failures.cut_short()
-            attempts.advance(len(data))
-            return data
-        return b"".join([data async for data in self._resumed(path, start, stop, stop, attempts)])
+        parts = [data async for data in self._resumed(path, start, stop, stop)]
+        return parts[0] if len(parts) == 1 else b"".join(parts)
 
     def stream(self, path: str, size: int = 0) -> AsyncGenerator[bytes, None]:
         """A whole file. If its `size` is known, a reply that ends early is completed."""
-        return self._resumed(path, 0, None, size, self._attempts(path))
+        return self._resumed(path, 0, None, size)
 
-    async def _resumed(
-        self, path: str, position: int, stop: int | None, end: int, attempts: Attempts
+    def _resumed(
+        self, path: str, position: int, stop: int | None, end: int
     ) -> AsyncGenerator[bytes, None]:
         """The bytes up to `end` at least. A read that breaks off goes on from where it was."""
-        stamp = None
-        while True:
-            async with attempts:
-                first = position
-                async for data, file in self._chunks(path, position, stop, attempts):
-                    if stamp not in (None, file.stamp):
-                        raise ExplainedError(
-                            "it changed while it was being read. Wait until it is whole."
-                        )
-                    stamp = file.stamp
-                    end = stop or max(end, file.size)
-                    position += len(data)
-                    yield data
-                    attempts.advance(len(data))
-                if position >= end:
-                    return
-                if position == first:
-                    raise failures.cut_short()
-            if position >= end > 0:  # The connection broke after the last byte.
-                return
-
-    async def _retried(self, path: str, attempt: Callable[[Attempts], Awaitable[T]]) -> T:
         attempts = self._attempts(path)
-        while True:
-            async with attempts:
-                result = await attempt(attempts)
-                attempts.advance(0)
-                return result
+        stamp = None
+
+        async def in_one_piece() -> AsyncIterator[bytes]:
+            data = await self._fetch_once(path, position, end, attempts)
+            if len(data) != end - position:
+                raise failures.cut_short()
+            attempts.advance(len(data))
+            attempts.is_done = True
+            yield data
+
+        async def in_chunks() -> AsyncIterator[bytes]:
+            nonlocal position, end, stamp
+            first = position
+            async for data, file in self._chunks(path, position, stop, attempts):
+                if stamp not in (None, file.stamp):
+                    raise ExplainedError(
+                        "it changed while it was being read. Wait until it is whole."
+                    )
+                stamp = file.stamp
+                end = stop or max(end, file.size)
+                position += len(data)
+                yield data
+                attempts.advance(len(data))
+                attempts.is_done = position >= end > 0  # The connection may yet break.
+            attempts.is_done = position >= end
+            if position == first < end:
+                raise failures.cut_short()
+
+        def attempt() -> AsyncIterator[bytes]:
+            return in_one_piece() if stop and not attempts.has_failed else in_chunks()
+
+        return attempts.results(attempt)
 
     def _attempts(self, path: str) -> Attempts:
         server = self._server(path.split("/", 3)[2].rpartition("@")[2])

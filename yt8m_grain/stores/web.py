@@ -52,7 +52,8 @@ class WebStore(Store):
         raise ExplainedError("a web server's folders cannot be listed. Name each file.", status=405)
 
     async def stat(self, path: str) -> FileInfo:
-        return await self._retried(path, lambda a: loop.in_thread(self._stat, path, a.silence))
+        attempts = self._attempts(path)
+        return await attempts.result(lambda a: loop.in_thread(self._stat, path, a.silence))
 
     def _stat(self, path: str, silence: float) -> FileInfo:
         try:
@@ -114,11 +115,7 @@ class WebStore(Store):
         server = self._server(urllib.parse.urlsplit(path).hostname)
         attempts = Attempts(server, functools.partial(super()._recover, path), self._remedy)
         try:
-            while True:
-                async with attempts:
-                    url = await loop.in_thread(final_url, attempts.silence)
-                    attempts.advance(0)
-                    return url
+            return await attempts.result(lambda a: loop.in_thread(final_url, a.silence))
         except BaseException:
             self._targets.pop(path, None)
             raise

@@ -11,7 +11,7 @@ from yt8m_grain.runtime import buffers
 from yt8m_grain.tables import npy
 from yt8m_grain.tables.id_files import Ids, hash_ids
 from yt8m_grain.transforms import order
-from yt8m_grain.transforms.plan import Batch, Phase, Plan, Transform, plan_of
+from yt8m_grain.transforms.plan import Batch, Phase, RowPlan, Transform, plan_of
 from yt8m_grain.transforms.rows import ExplodeSegments, OrderRows, WholeVideos
 
 
@@ -56,7 +56,7 @@ class Join(Transform):
     def _match(self, hashes: np.ndarray, rows: WholeVideos) -> np.ndarray:
         return match(rows.dataset, hashes, rows.videos, f"The join {self.key!r}")
 
-    def _places_of(self, plan: Plan) -> np.ndarray:
+    def _places_of(self, plan: RowPlan) -> np.ndarray:
         """Each row's place among the values."""
         return self._places[plan.videos]
 
@@ -97,7 +97,7 @@ class JoinByStart(Join):
         self._keys, places = np.unique(order.derive(hashes, self._starts), return_index=True)
         return places
 
-    def _places_of(self, plan: Plan) -> np.ndarray:
+    def _places_of(self, plan: RowPlan) -> np.ndarray:
         assert plan.starts is not None
         keys = order.derive(self._id_hashes[plan.videos], plan.starts)
         found = self._keys.searchsorted(keys).clip(max=len(self._keys) - 1)

@@ -1,6 +1,6 @@
 """The element that transforms pass along: one host's share of one step, as a dict of arrays.
 
-Until the last stage, the dict also holds the batch's `Plan`.
+Until the last stage, the dict also holds the batch's `RowPlan`.
 """
 
 import contextvars
@@ -40,7 +40,7 @@ def range_key(key: str) -> str:
     return f"{key}_range"
 
 
-class Plan(NamedTuple):
+class RowPlan(NamedTuple):
     """What each row will be, decided from the index before anything is read.
 
     Each planning transform fills in some fields. On a padding row, every number is -1.
@@ -63,10 +63,10 @@ class Plan(NamedTuple):
 
 # The plan of the batch that a user's transform is working on, in case it calls one of ours.
 # It cannot be an argument, since the user's code stands between us and passes only the batch.
-hidden_plan: contextvars.ContextVar[Plan | None] = contextvars.ContextVar("plan", default=None)
+hidden_plan: contextvars.ContextVar[RowPlan | None] = contextvars.ContextVar("plan", default=None)
 
 
-def plan_of(batch: Batch) -> Plan:
+def plan_of(batch: Batch) -> RowPlan:
     plan = batch.get(PLAN) or hidden_plan.get()
     if plan:
         return plan

@@ -14,7 +14,7 @@ from yt8m_grain.dataset.releases import CODE_RANGE
 from yt8m_grain.dataset.side_features import SideFeature, choose_side_features
 from yt8m_grain.dataset.uneven import UnevenField
 from yt8m_grain.errors import DataError
-from yt8m_grain.format.index import Numbers, Table
+from yt8m_grain.format.index import Numbers, RecordKind
 from yt8m_grain.format.shard_writer import SEGMENT_FRAMES
 from yt8m_grain.reading.kernel.tables import FieldKind
 from yt8m_grain.reading.reader import Excerpts, RecordReader, Target, Wanted
@@ -22,7 +22,7 @@ from yt8m_grain.runtime import buffers
 from yt8m_grain.transforms.plan import (
     Batch,
     Phase,
-    Plan,
+    RowPlan,
     Transform,
     plan_of,
     range_key,
@@ -105,7 +105,7 @@ class ReadFrames(Transform):
         return groups
 
     def _read_from(
-        self, home: Dataset, names: list[str], plan: Plan, frames: np.ndarray, arrays: Batch
+        self, home: Dataset, names: list[str], plan: RowPlan, frames: np.ndarray, arrays: Batch
     ) -> Batch:
         """Fills the arrays of one dataset's numeric features, and returns its other values."""
         videos = self.dataset.in_home(names[0], plan.videos)
@@ -179,7 +179,7 @@ def _read_rows(
     dataset: Dataset,
     readers: Readers,
     videos: Numbers,
-    plan: Plan,
+    plan: RowPlan,
     frames: Int64[np.ndarray, "B T"],
     targets: list[Target | Excerpts],
     needs_videos: bool,
@@ -189,7 +189,7 @@ def _read_rows(
     `needs_videos` says that some targets are not frames, and so only in the videos' own records.
     """
 
-    def reader(table: Table) -> RecordReader:
+    def reader(table: RecordKind) -> RecordReader:
         return readers.get((dataset, table)) or dataset.reader(table)
 
     is_needed = (videos if needs_videos else frames[:, 0]) >= 0
@@ -213,7 +213,7 @@ def _read_rows(
 
 
 def _segment_records_serve(
-    dataset: Dataset, reader: Callable[[Table], RecordReader], names: list[str]
+    dataset: Dataset, reader: Callable[[RecordKind], RecordReader], names: list[str]
 ) -> bool:
     if not all(dataset.index.has_field("segment", name) for name in names):
         return False

@@ -11,7 +11,15 @@ from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.dataset.features import choose_features
 from yt8m_grain.format.index import Numbers, ranges
 from yt8m_grain.transforms import order
-from yt8m_grain.transforms.plan import PLAN, Batch, Phase, Plan, StridedStarts, Transform, plan_of
+from yt8m_grain.transforms.plan import (
+    PLAN,
+    Batch,
+    Phase,
+    RowPlan,
+    StridedStarts,
+    Transform,
+    plan_of,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +54,7 @@ class OrderRows(Transform):
         if self.repeats > 1:
             keys = order.derive(order.root_key(self.seed, order.COPIES), real)
             seeds = np.where(copies == 0, seeds, order.derive(keys, copies))
-        return {PLAN: Plan(positions, seeds, np.where(positions < 0, -1, rows))}
+        return {PLAN: RowPlan(positions, seeds, np.where(positions < 0, -1, rows))}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -20,7 +20,7 @@ from yt8m_grain.conversion.tfrecords import discovery
 from yt8m_grain.dataset import class_names
 from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError
-from yt8m_grain.format import checks, index, manifest, record
+from yt8m_grain.format import frame_checks, index, manifest, record
 from yt8m_grain.format.destination import Destination
 from yt8m_grain.format.index import TABLES, Numbers
 from yt8m_grain.format.manifest import Origin, StoredFile
@@ -74,7 +74,7 @@ def upgrade_advice(dataset: Dataset) -> list[str]:
     for folder, stored in zip(dataset.folders, dataset.manifests):
         sizes = dataset.index.column("video", "size")[first : first + stored.index.records]
         first += stored.index.records
-        if stored.version < manifest.VERSION and sizes.mean() > checks.LARGEST_UNCHECKED:
+        if stored.version < manifest.VERSION and sizes.mean() > frame_checks.LARGEST_UNCHECKED:
             advice.append(
                 f"{folder} has format version {stored.version}, whose videos are always read "
                 "whole. If you sample frames or leave features out, upgrade it with "

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import json
 import queue
 import threading
@@ -15,13 +16,12 @@ from yt8m_grain.conversion.receipts import Receipt, receipt_name
 from yt8m_grain.conversion.tfrecords.discovery import SourceFile
 from yt8m_grain.conversion.tfrecords.parser import Parser
 from yt8m_grain.conversion.tfrecords.scanning import scan
+from yt8m_grain.errors import DataError
 from yt8m_grain.format import manifest
 from yt8m_grain.format.shard_writer import ShardWriter
 from yt8m_grain.runtime import processes, threads
 from yt8m_grain.runtime.progress import Progress, progress_bar
 from yt8m_grain.stores import files
-
-_ATTEMPTS = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,27 +60,24 @@ class Job:
 
 
 def convert_shard(job: Job, progress: Progress = lambda size: None) -> None:
-    """Writes the shard and its receipt. A bad source is noted there, and the rest are checked.
+    """Writes the shard and its receipt. A bad source is noted there, and the rest are checked."""
+    remote = next((source.path for source in job.sources if files.is_remote(source.path)), "")
+    attempts = itertools.count(1)
 
-    A remote source is blamed only if it is bad in the same way twice, or bad at every attempt.
-    """
-    earlier: list[object] = []
-    for attempt in range(1, _ATTEMPTS + 1):
+    def attempt() -> Receipt:
         with ShardWriter(job.folder, job.number) as writer:
             scans = [scan(s, job.parser, job.rules, writer.add, progress) for s in job.sources]
-            faults: list[object] = [
-                report.problem or [s for s in tally.skipped if s["problem"] != UNLABELLED]
-                for tally, report in scans
-            ]
-            is_certain = faults == earlier and not job.sources[0].md5
-            if not any(faults) or not job.is_remote or is_certain or attempt == _ATTEMPTS:
-                is_good = not any(report.problem for _, report in scans)
-                shard = writer.finish(salt=job.sources[0].name) if is_good else None
-                break
-        earlier = faults
-        progress(-job.size)
-    tallies, reports = map(list, zip(*scans))
-    Receipt(job.rules, tallies, reports, shard).save(job.receipt_path)
+            tallies, reports = map(list, zip(*scans))
+            is_good = not any(report.problem for report in reports)
+            problems = {video["problem"] for tally in tallies for video in tally.skipped}
+            is_doubtful = not is_good or problems - {UNLABELLED}
+            if remote and is_doubtful and next(attempts) < files.CHANCES:
+                progress(-job.size)
+                raise DataError(f"{remote} may have been damaged on its way.")
+            shard = writer.finish(salt=job.sources[0].name) if is_good else None
+        return Receipt(job.rules, tallies, reports, shard)
+
+    files.checked(remote, attempt).save(job.receipt_path)
 
 
 def run_jobs(jobs: list[Job], count: int | None, progress: bool) -> None:

@@ -78,10 +78,12 @@ class TFRecords(Source):
         now = {(source.name, source.size) for source in self.sources}
         differing = sorted(name for name, _ in now ^ {(n, s[0]) for n, s in before.items()})
         if not differing:
-            digests = threads.overlap(
-                lambda source: files.digest(source.path, before[source.name][1]), self.sources, 16
+            are_same = threads.overlap(
+                lambda source: files.has_digest(source.path, before[source.name][1]),
+                self.sources,
+                16,
             )
-            differing = [s.name for s, d in zip(self.sources, digests) if d != before[s.name][1]]
+            differing = [s.name for s, is_same in zip(self.sources, are_same) if not is_same]
         if differing:
             return f"was made from other sources: {differing[0]} is new, gone or changed"
         if self.options.skip_unlabelled and not finished.index.labels().counts().all():

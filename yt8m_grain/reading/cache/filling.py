@@ -95,7 +95,7 @@ class Cache:
         if not self.has_failed:
             self._room += size
 
-    def fetch(self, path: str, requests: list[ranges.Request]) -> ranges.Bundle | Refusal:
+    def fetch(self, path: str, requests: list[ranges.Request]) -> ranges.RequestGroup | Refusal:
         """Starts to fetch the piece that is to be at `path`, unless it is on its way already."""
         size = sum(request.size for request in requests)
         with _traffic.lock:
@@ -108,15 +108,17 @@ class Cache:
                 return Refusal.BUSY
             if not self._reserve(size):
                 return Refusal.NO_ROOM
-            bundle = ranges.Bundle(requests, functools.partial(self._arrived, path, requests, size))
-            _traffic.pieces[path] = bundle
+            group = ranges.RequestGroup(
+                requests, functools.partial(self._arrived, path, requests, size)
+            )
+            _traffic.pieces[path] = group
             _traffic.in_flight += size
         try:
-            bundle.send()
+            group.send()
         except Exception as error:  # Other threads may be waiting for this piece too.
             requests[0].error = error
-            bundle.count_off(requests[0])
-        return bundle
+            group.count_off(requests[0])
+        return group
 
     def _arrived(self, path: str, requests: list[ranges.Request], size: int) -> None:
         runs = [request.data for request in requests if request.data is not None]
@@ -161,7 +163,7 @@ class _Traffic:
 
     def _reset(self) -> None:
         self.lock = threading.Condition()
-        self.pieces: dict[str, ranges.Bundle] = {}
+        self.pieces: dict[str, ranges.RequestGroup] = {}
         self.in_flight = self.queued = 0
         self._queue: queue.SimpleQueue[tuple[Cache, str, list[np.ndarray], object]] = (
             queue.SimpleQueue()
@@ -194,7 +196,7 @@ class _Traffic:
 _traffic = _Traffic()
 
 
-def on_its_way(path: str) -> ranges.Bundle | None:
+def on_its_way(path: str) -> ranges.RequestGroup | None:
     return _traffic.pieces.get(path)
 
 

@@ -10,7 +10,7 @@ import xxhash
 from jaxtyping import Bool, Float
 
 from yt8m_grain.format import riegeli
-from yt8m_grain.format.index import Index, Numbers, Table
+from yt8m_grain.format.index import Index, Numbers, RecordKind
 from yt8m_grain.format.manifest import Shard
 from yt8m_grain.reading.cache import storage
 
@@ -32,7 +32,7 @@ class Pieces:
         sizes: Each piece's bytes. A piece that holds no record has 0.
     """
 
-    def __init__(self, index: Index, table: Table, shards: Sequence[Shard]) -> None:
+    def __init__(self, index: Index, table: RecordKind, shards: Sequence[Shard]) -> None:
         self._index, self._table, self.shards = index, table, shards
         dataset_bytes: collections.Counter[str] = collections.Counter()
         for shard in set(shards):

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numba import carray, types
 
-from yt8m_grain.format import checks
-from yt8m_grain.format.checks import CHECK_BYTES, LEAST_HASHED
+from yt8m_grain.format import frame_checks
+from yt8m_grain.format.frame_checks import CHECK_BYTES, LEAST_HASHED
 from yt8m_grain.reading.kernel.file_io import (
     CHECK_START,
     PADDED_START,
@@ -21,15 +21,14 @@ from yt8m_grain.reading.kernel.ranges import (
     shape_of,
     stored_frame,
 )
-from yt8m_grain.reading.kernel.tables import FIELD, OUTPUT, READ, ROW, STRING, Status
+from yt8m_grain.reading.kernel.tables import FIELD, GATHERING, OUTPUT, READ, ROW, STRING, Status
 from yt8m_grain.runtime.jit import xxh3
 from yt8m_grain.runtime.jit.compiling import callback, helper, pointer_to
 from yt8m_grain.runtime.jit.intrinsics import LINE, copy, pointer, prefetch
 
 _DONE, _DAMAGED, _NO_SUCH_FRAME = map(int, [Status.DONE, Status.DAMAGED, Status.NO_SUCH_FRAME])
 _SECRET = xxh3.SECRET
-_check_of = helper(checks.check_of)
-_POINTED_AT = READ, READ, FIELD, OUTPUT, ROW, np.dtype(np.int64)
+_check_of = helper(frame_checks.check_of)
 # The CPU is asked for frames this many steps ahead, and for this much of a frame or a record.
 _STEPS_AHEAD, PREFETCHED_BYTES = 4, 2**13
 
@@ -139,38 +138,24 @@ def _gather(
     return used
 
 
-@callback(types.int64(*map(pointer_to, _POINTED_AT), *[types.int64] * 8))
-def gather_rows(
-    this_read: Any,
-    read_after: Any,
-    all_fields: Any,
-    all_outputs: Any,
-    all_rows: Any,
-    all_frames: Any,
-    records: int,
-    features: int,
-    batch_size: int,
-    steps: int,
-    record: int,
-    shard: int,
-    next_shard: int,
-    scratch: int,
-) -> int:
+@callback(types.int64(pointer_to(GATHERING)))
+def gather_rows(address: Any) -> int:
     """Runs `_gather` on each feature of each row that a record serves, and sums the results.
 
     `read_records` calls this by its address, so that two processes can compile the two at once.
-    So the tables come as pointers, followed by their sizes.
     """
-    read = carray(this_read, 1)[0]
-    next_read = carray(read_after, 1)[0]
-    fields = carray(all_fields, (records, features))
-    outputs = carray(all_outputs, features)
-    rows = carray(all_rows, batch_size)
-    frames = carray(all_frames, (batch_size, steps))
+    job = carray(address, 1)[0]
+    read = carray(pointer(job.read, READ), 1)[0]
+    next_read = carray(pointer(job.next_read, READ), 1)[0]
+    fields = carray(pointer(job.fields, FIELD), (job.num_records, job.num_features))
+    outputs = carray(pointer(job.outputs, OUTPUT), job.num_features)
+    rows = carray(pointer(job.rows, ROW), job.batch_size)
+    frames = carray(pointer(job.frames, np.int64), (job.batch_size, job.steps))
+    record, shard, next_shard, scratch = job.record, job.shard, job.next_shard, job.scratch
     next_row = rows[next_read.first_row].number
     used = 0
     for entry in range(read.first_row, read.last_row):
-        for feature in range(features):
+        for feature in range(job.num_features):
             following = next_read, fields[next_read.fields, feature], next_shard, next_row
             field = fields[read.fields, feature]
             output = outputs[feature]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from yt8m_grain.format import checks
-from yt8m_grain.format.checks import CHECK_BYTES
+from yt8m_grain.format import frame_checks
+from yt8m_grain.format.frame_checks import CHECK_BYTES
 from yt8m_grain.reading.kernel.file_io import compiled_byte_range
 from yt8m_grain.reading.kernel.tables import (
     FIELD,
@@ -30,7 +30,7 @@ WORK_TYPES = (
 PADDING, MISSING = -1, -2
 # Ranges are read if they cost no more than this share of the whole record.
 _WORTHWHILE = 0.6
-frames_per_unit = helper(checks.frames_per_unit)
+frames_per_unit = helper(frame_checks.frames_per_unit)
 
 
 @helper(inline="always")

@@ -5,8 +5,8 @@ from numba import types
 
 from yt8m_grain.reading.kernel.file_io import RECORD_START, address_in, major_faults, read_memory
 from yt8m_grain.reading.kernel.gather import PREFETCHED_BYTES, prefetch_range
-from yt8m_grain.reading.kernel.ranges import WORK_TYPES
 from yt8m_grain.reading.kernel.tables import (
+    GATHERING,
     PAGE_BYTES,
     PLACE,
     RANGE,
@@ -58,7 +58,7 @@ def _shard_to_check_in(read: np.record, place: np.record) -> int:
 
 
 @kernel(
-    *(array_of(READ), array_of(np.int64), array_of(RANGE), array_of(PLACE), *WORK_TYPES),
+    *(array_of(READ), array_of(np.int64), array_of(RANGE), array_of(PLACE), array_of(GATHERING)),
     *(array_of(np.int64, 3), array_of(np.uint8), *[types.int64] * 4),
 )
 def read_records(
@@ -66,10 +66,7 @@ def read_records(
     chosen: np.ndarray,
     ranges: np.ndarray,
     places: np.ndarray,
-    fields: np.ndarray,
-    outputs: np.ndarray,
-    rows: np.ndarray,
-    frames: np.ndarray,
+    gathering: np.ndarray,
     traffic: np.ndarray,
     memory: np.ndarray,
     gatherer: int,
@@ -90,8 +87,8 @@ def read_records(
     scratch = address_of(memory)
     ranges = borrowed(ranges)
     places = borrowed(places)
-    addresses = address_of(fields), address_of(outputs), address_of(rows), address_of(frames)
-    batch_tables = *addresses, *fields.shape, *frames.shape
+    job = gathering[0]
+    job.scratch = scratch
     succeeded = 0
     slow = 0
     is_cold = False
@@ -139,8 +136,9 @@ def read_records(
                     read.status = _DAMAGED
         _prefetch_half(next_read, next_place, 1)
         if read.status == _DONE:
-            sources = record, shard, next_shard, scratch
-            used = call(gatherer, (address, next_address, *batch_tables, *sources))
+            job.read, job.next_read = address, next_address
+            job.record, job.shard, job.next_shard = record, shard, next_shard
+            used = call(gatherer, (address_of(gathering),))
         succeeded += read.status == _DONE
         if shard:
             only = ranges[read.first_range]

@@ -102,6 +102,25 @@ OUTPUT = np.dtype(
     ],
     align=True,
 )
+# What `read_records` hands to `gather_rows`. All but the counts are addresses.
+GATHERING = np.dtype(
+    [
+        ("fields", "i8"),  # The four tables of `BatchTables`.
+        ("outputs", "i8"),
+        ("rows", "i8"),
+        ("frames", "i8"),
+        ("num_records", "i8"),
+        ("num_features", "i8"),
+        ("batch_size", "i8"),
+        ("steps", "i8"),
+        ("scratch", "i8"),
+        ("read", "i8"),  # From here on, they change with each record.
+        ("next_read", "i8"),
+        ("record", "i8"),  # The record, if it has passed its check. Otherwise 0.
+        ("shard", "i8"),  # Its shard, if frames are to be copied from there. Otherwise 0.
+        ("next_shard", "i8"),
+    ]
+)
 
 
 class BatchTables(NamedTuple):
@@ -111,6 +130,15 @@ class BatchTables(NamedTuple):
     outputs: np.ndarray
     rows: np.ndarray
     frames: np.ndarray  # `[B, T]`: the frames of the video that each row takes, or -1.
+
+    def gathering(self) -> np.ndarray:
+        """A `GATHERING` of these tables, for one thread."""
+        job = np.zeros(1, GATHERING)
+        for name, table in zip(self._fields, self):
+            job[name] = table.ctypes.data
+        job["num_records"], job["num_features"] = self.fields.shape
+        job["batch_size"], job["steps"] = self.frames.shape
+        return job
 
 
 class Work(NamedTuple):

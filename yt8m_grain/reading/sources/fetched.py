@@ -14,7 +14,7 @@ from yt8m_grain.reading.kernel.tables import SourceKind
 from yt8m_grain.reading.sources.mapped import MappedSource
 from yt8m_grain.reading.sources.places import Access, Places, Ranges, ReadPlan
 from yt8m_grain.runtime import threads
-from yt8m_grain.stores.ranges import Bundle, Request
+from yt8m_grain.stores.ranges import Request, RequestGroup
 
 # Neighbours share a request up to this size, if no more than ArrayRecord's headers part them.
 _MERGED_BYTES, _HEADER_BYTES = 2**21, 128
@@ -68,13 +68,13 @@ class FetchedSource:
         if is_cached.any():
             cached = self._in_cache(ranges.select(is_cached), pieces[is_cached], access)
             places.fill(is_cached, cached)
-        for piece, bundle in coming.items():
-            threads.wait(bundle.done)
+        for piece, group in coming.items():
+            threads.wait(group.done)
             which = np.arange(*pieces.searchsorted([piece, piece + 1]))
             which = which[may_be_cached[which]]
-            run_starts = [request.start for request in bundle.requests]
+            run_starts = [request.start for request in group.requests]
             runs = np.searchsorted(run_starts, ranges.starts[which], side="right") - 1
-            places.fill(which, _in_replies(bundle, runs))
+            places.fill(which, _in_replies(group, runs))
         if not places.table["origin"].any():
             threads.pause(_BUSY_SECONDS)  # The pieces of other batches take up the connection.
         return places
@@ -97,27 +97,27 @@ class FetchedSource:
         places.table["base"], places.table["is_cached"] = bases, True
         return places
 
-    def _request_pieces(self, missed: Numbers) -> tuple[dict[int, Bundle], list[int]]:
+    def _request_pieces(self, missed: Numbers) -> tuple[dict[int, RequestGroup], list[int]]:
         """The requests that bring some of these pieces, and the pieces that will not be cached."""
         coming, refused, is_busy = {}, [], False
         for piece in missed.tolist():
             outcome = self._find(piece, is_busy)
-            if isinstance(outcome, Bundle):
+            if isinstance(outcome, RequestGroup):
                 coming[piece] = outcome
             elif outcome is Refusal.NO_ROOM:
                 refused.append(piece)
             is_busy = is_busy or outcome is Refusal.BUSY
         return coming, refused
 
-    def _find(self, piece: int, is_busy: bool) -> Bundle | Refusal | None:
+    def _find(self, piece: int, is_busy: bool) -> RequestGroup | Refusal | None:
         """The request that brings a piece, or why there is none. None if it is on the disk."""
         shard = self._pieces.shard(piece)
         if not shard.cache_folder:
             return Refusal.NO_ROOM
         path = self._pieces.path(piece)
-        bundle = filling.on_its_way(path)
-        if bundle:
-            return bundle
+        group = filling.on_its_way(path)
+        if group:
+            return group
         if os.path.exists(path):
             self._is_on_disk[piece] = True
             return None
@@ -140,24 +140,24 @@ class FetchedSource:
         paths = [self._pieces.shards[shard].path for shard in shards[firsts].tolist()]
         starts = ranges.starts[firsts]
         stops = np.maximum.reduceat(ranges.stops, firsts)
-        bundle = Bundle(list(map(Request, paths, starts.tolist(), stops.tolist())))
+        group = RequestGroup(list(map(Request, paths, starts.tolist(), stops.tolist())))
         try:
-            bundle.send().wait()
+            group.send().wait()
         except OSError as error:
             raise _unreadable(paths[0], error) from None
-        return _in_replies(bundle, is_first.cumsum() - 1)
+        return _in_replies(group, is_first.cumsum() - 1)
 
 
-def _in_replies(bundle: Bundle, requests: Numbers) -> Places:
-    """The places of ranges that lie in the replies to these requests of a finished bundle."""
-    failed = bundle.failed
+def _in_replies(group: RequestGroup, requests: Numbers) -> Places:
+    """The places of ranges that lie in the replies to these requests of a finished group."""
+    failed = group.failed
     if failed:
         raise _unreadable(failed.path, failed.error)
-    replies = np.array([(r.result().ctypes.data, r.start) for r in bundle.requests])
+    replies = np.array([(r.result().ctypes.data, r.start) for r in group.requests])
     places = Places.nowhere(len(requests))
     places.table["origin"] = SourceKind.FETCHED.value
     places.table["memory"], places.table["base"] = replies[requests].T
-    places.held.append(bundle)
+    places.held.append(group)
     return places
 
 

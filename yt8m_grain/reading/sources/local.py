@@ -3,7 +3,6 @@
 import contextlib
 import mmap
 import os
-import time
 import weakref
 from collections.abc import Callable
 
@@ -20,10 +19,6 @@ _GAP_BYTES = 2**14
 _OPENED_AT_ONCE = 16
 # `select` fails on descriptors from 1,024 on, so we leave most of the low ones to the user.
 _MOST_KEPT_OPEN = 256
-# The share of the memory that is filled with data that does not all fit.
-_PAGE_CACHE_SHARE = 0.6
-# Beyond this many bytes per second, filling the page cache slowed loading by more than it saved.
-_FAST_DISK = 1e9
 # The descriptors of all local sources, since the limit is the process's.
 _all_kept: set[int] = set()
 
@@ -35,19 +30,16 @@ class LocalSource:
     closed while a thread reads from it, and there is no lock for a forked child to inherit.
 
     Under a random order, the page cache keeps almost nothing of data that is larger than the
-    memory, and filling it costs four times the CPU. So such data is read directly. If the first
-    pass was slow, as many files as fit then go through the page cache, and stay there.
+    memory, and filling it costs four times the CPU. So such data is read directly.
 
     Args:
         count: The count of the files.
         path_of: Gives the path of a file.
-        direct_bytes: If the files are to be read directly, the size of all that is read of them.
+        is_direct: Whether they are to be read past the page cache.
     """
 
-    def __init__(self, count: int, path_of: Callable[[int], str], direct_bytes: int) -> None:
-        self._is_direct = np.full(count, direct_bytes > 0)
-        self._direct_bytes = self._left_of_first_pass = direct_bytes
-        self._began = 0.0
+    def __init__(self, count: int, path_of: Callable[[int], str], is_direct: bool) -> None:
+        self._is_direct = np.full(count, is_direct)
         self._direct_folders: dict[str, bool] = {}
         self._path_of = path_of
         self._strings: dict[int, np.ndarray] = {}
@@ -61,8 +53,6 @@ class LocalSource:
 
     def locate(self, ranges: Ranges, access: Access) -> Places:
         files = ranges.owners
-        if self._left_of_first_pass > 0:
-            self._count_first_pass(int((ranges.stops - ranges.starts).sum()))
         closed = files[self._descriptors[files] < 0]
         if len(closed):
             self._prepare(closed)
@@ -77,19 +67,6 @@ class LocalSource:
         """Makes the next read open the path again, through the page cache."""
         self._is_direct[owners] = False
         self._descriptors[owners] = -1
-
-    def _count_first_pass(self, size: int) -> None:
-        self._began = self._began or time.monotonic()
-        self._left_of_first_pass -= size
-        is_slow = (time.monotonic() - self._began) * _FAST_DISK > self._direct_bytes
-        if self._left_of_first_pass <= 0 and is_slow:
-            self._use_page_cache()
-
-    def _use_page_cache(self) -> None:
-        share = _PAGE_CACHE_SHARE * machine.usable_memory() / self._direct_bytes
-        # Multiples of the golden ratio spread evenly over any run of files.
-        is_chosen = np.arange(len(self._is_direct)) * 0.6180339887 % 1 < share
-        self.reject(np.flatnonzero(is_chosen))
 
     def _prepare(self, closed: Numbers) -> None:
         """Notes the paths of these files for the kernel, and opens a few of them for good."""

@@ -53,7 +53,7 @@ class ReadPlan(NamedTuple):
 
     Attributes:
         fits_in_memory: Whether all of that can stay in the page cache.
-        direct_bytes: Its size, if it is to be read past the page cache. Otherwise 0.
+        is_direct: Whether it is to be read past the page cache.
         pieces: How its remote records are cached. The default is whole pieces, all of them needed.
         cache: Where the pieces go. Without one, only those that are already cached are used.
     """
@@ -61,7 +61,7 @@ class ReadPlan(NamedTuple):
     fits_in_memory: bool
     pieces: Pieces | None = None
     cache: Cache | None = None
-    direct_bytes: int = 0
+    is_direct: bool = False
 
 
 class ByteSource(Protocol):

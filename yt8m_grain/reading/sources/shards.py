@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from yt8m_grain.errors import DataError, explained
-from yt8m_grain.format.index import Index, Numbers, Table
+from yt8m_grain.format.index import Index, Numbers, RecordKind
 from yt8m_grain.format.manifest import REPAIR, Shard
 from yt8m_grain.reading.cache.pieces import Pieces
 from yt8m_grain.reading.sources.fetched import FetchedSource
@@ -17,7 +17,9 @@ from yt8m_grain.reading.sources.places import Access, Places, Ranges, ReadPlan
 class Shards:
     """The shards of one table. Records are numbered across them."""
 
-    def __init__(self, shards: Sequence[Shard], index: Index, table: Table, plan: ReadPlan) -> None:
+    def __init__(
+        self, shards: Sequence[Shard], index: Index, table: RecordKind, plan: ReadPlan
+    ) -> None:
         self.paths = [shard.path for shard in shards]
         self._ends = np.cumsum([shard.file.records for shard in shards], dtype=np.int64)
         self._is_fetched = np.array([shard.is_fetched for shard in shards], bool)

@@ -13,7 +13,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -65,13 +65,26 @@ def libc(name: str, result: Any, *arguments: Any) -> Any:
     return types.ExternalFunction(name, result(*arguments))
 
 
+class _Helper(NamedTuple):
+    """A process that compiles some kernels, and the others, which are left to this process."""
+
+    process: subprocess.Popen[bytes]
+    others: Iterator["Kernel"]
+
+    def pass_time(self) -> None:
+        other = next(self.others, None)
+        if other:
+            other.compiled()
+        else:
+            time.sleep(_POLL_SECONDS)
+
+
 class Kernel:
     """A function that is compiled at its first call, to run without the GIL."""
 
     def __init__(self, decorator: Callable[..., Any], function: Callable[..., Any]) -> None:
         self.function = function
-        self.helper: subprocess.Popen[bytes] | None = None  # A process that is compiling it.
-        self.meanwhile: Iterator[Kernel] = iter(())  # What to compile while waiting for that.
+        self.helper: _Helper | None = None
         self._decorator = decorator
         self._compiled: Any = None
 
@@ -80,12 +93,8 @@ class Kernel:
         return self._compiled is not None or code_cache.has(_name_of(self.function))
 
     def compiled(self) -> Any:
-        while self.helper and not self.is_ready and self.helper.poll() is None:
-            other = next(self.meanwhile, None)
-            if other:
-                other.compiled()
-            else:
-                time.sleep(_POLL_SECONDS)
+        while self.helper and not self.is_ready and self.helper.process.poll() is None:
+            self.helper.pass_time()
         if self._compiled is None:
             try:
                 with lock:
@@ -110,14 +119,14 @@ def callback(signature: Any) -> Callable[[Callable[..., Any]], Kernel]:
     return functools.partial(Kernel, functools.partial(numba.cfunc, signature, error_model="numpy"))
 
 
-def compile_beside(kernels: Sequence[Kernel], meanwhile: Sequence[Kernel]) -> None:
-    """Has another process compile these into the code cache, since Numba uses only one core."""
-    missing = [kernel for kernel in kernels if not (kernel.helper or kernel.is_ready)]
+def compile_beside(kernels: Sequence[Kernel]) -> None:
+    """Has another process compile every second of these, since Numba uses only one core."""
+    missing = [kernel for kernel in kernels[1::2] if not (kernel.helper or kernel.is_ready)]
     if not missing or machine.usable_cores() < 2:
         return
     names = [_name_of(kernel.function) for kernel in missing]
     with contextlib.suppress(OSError):  # This process then compiles them itself.
-        helper = subprocess.Popen(
+        process = subprocess.Popen(
             [sys.executable, "-P", "-c", _HELPER, str(code_cache.PACKAGE), *names],
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
             stdin=subprocess.DEVNULL,
@@ -125,7 +134,7 @@ def compile_beside(kernels: Sequence[Kernel], meanwhile: Sequence[Kernel]) -> No
             stderr=subprocess.DEVNULL,
         )
         for kernel in missing:
-            kernel.helper, kernel.meanwhile = helper, iter(meanwhile)
+            kernel.helper = _Helper(process, iter(kernels[::2]))
 
 
 def _name_of(function: Callable[..., Any]) -> str:

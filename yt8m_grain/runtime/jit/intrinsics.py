@@ -17,7 +17,7 @@ _PREFETCH_BYTES = 4096
 @intrinsic
 def pointer(_: Any, address: Any, dtype: Any) -> Any:
     """An address as a pointer to values of a NumPy type, for indexing."""
-    result = types.CPointer(dtype.instance_type)
+    result = types.CPointer(dtype.dtype)
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(result))

@@ -12,19 +12,13 @@ from typing import Any
 
 import jax
 
-from yt8m_grain.cli.running import keep_abbreviations, read_config, settings
+from yt8m_grain.cli import flags
+from yt8m_grain.cli.running import read_config, settings
 from yt8m_grain.config import training, yaml_files
 from yt8m_grain.config.data_config import DataConfig
 from yt8m_grain.errors import DataError, missing_extra, tell
 
 _EVAL = "eval."
-_METAVARS = {
-    "learning_rate": "RATE",
-    "ema": "DECAY",
-    "loss": "MODULE:FUNCTION",
-    "keep_best": "METRIC",
-    "init_from": "RUN_DIR",
-}
 # What narrows the training rows says nothing about the validation rows.
 _OF_TRAINING: dict[str, Any] = {"sample_ratio": 1} | dict.fromkeys(
     ("include_ids", "exclude_ids", "folds", "require_classes", "min_frames")
@@ -32,7 +26,8 @@ _OF_TRAINING: dict[str, Any] = {"sample_ratio": 1} | dict.fromkeys(
 
 
 def add_commands(commands: Any) -> None:
-    _add_training(_add_command(commands, "train", "train a model, or resume a run", _train))
+    parser = _add_command(commands, "train", "train a model, or resume a run", _train)
+    flags.add_flags(parser, dataclasses.fields(training.Options))
     top_k: Any = {"type": _count, "default": 20, "metavar": "K"}
     step: Any = {"metavar": "N", "help": "the checkpoint's step, or best (default: the latest)"}
 
@@ -41,31 +36,11 @@ def add_commands(commands: Any) -> None:
     add("--top-k", **top_k, help="the classes per row at which gap and map are cut (default: 20)")
     add("--class-metrics", action="store_true", help="add the uncut map, AUC, d-prime and a table")
 
-    parser = _add_command(commands, "predict", "write a run's predictions", _predict)
-    add = parser.add_argument
+    add = _add_command(commands, "predict", "write a run's predictions", _predict).add_argument
     add("--step", **step)
     add("--output", metavar="FILE", help="write a competition file")
     add("--scores", metavar="FOLDER", help="write every score, as ids.npy and scores.npy")
     add("--top-k", **top_k, help="the classes per video in the competition file (default: 20)")
-    keep_abbreviations(parser, "--scores", "--s")
-
-
-def _add_training(parser: argparse.ArgumentParser) -> None:
-    for field in dataclasses.fields(training.Options):
-        how: Any = {"metavar": _METAVARS.get(field.name, "N")}
-        if field.default is False:
-            how = {"action": "store_true"}
-        elif field.metadata["kind"] is training.COUNT:
-            how["type"] = _count
-        elif field.name == "learning_rate":
-            how["type"] = float
-        if field.name != "model":  # Every command has that one.
-            flag = f"--{field.name.replace('_', '-')}"
-            parser.add_argument(flag, help=field.metadata["help"], **how)
-    keep_abbreviations(parser, "--accumulate", "--a", type=_count)
-    keep_abbreviations(parser, "--log-every", "--lo", type=_count)
-    keep_abbreviations(parser, "--eval-every", "--e", type=_count)
-    keep_abbreviations(parser, "--init-from", "--i")
 
 
 def _add_command(commands: Any, name: str, description: str, run: Any) -> argparse.ArgumentParser:
@@ -142,8 +117,7 @@ def _train(args: argparse.Namespace) -> int:
     trainer = _trainer(args)
     given = settings(args.overrides)
     held_out = {k.removeprefix(_EVAL): given.pop(k) for k in list(given) if k.startswith(_EVAL)}
-    names = [field.name for field in dataclasses.fields(training.Options)]
-    options = training.Options(**{name: getattr(args, name) for name in names})
+    options = training.Options(**flags.given(args, training.Options))
     if options.eval_every and not held_out:
         raise DataError("--eval-every needs rows to evaluate on. Add eval.input_path=PATH.")
     config = read_config(args.config, "train", given)

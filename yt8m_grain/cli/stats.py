@@ -1,31 +1,21 @@
-"""The commands verify, stats and cache."""
+"""The command that computes statistics."""
 
 import argparse
-import time
 from typing import Any
 
 import numpy as np
 
 from yt8m_grain import statistics
 from yt8m_grain.analysis import plots
-from yt8m_grain.cli.running import settings, show
+from yt8m_grain.cli.running import settings
 from yt8m_grain.config.data_config import DataConfig
 from yt8m_grain.conversion import summary
-from yt8m_grain.errors import DataError
-from yt8m_grain.format.manifest import REPAIR
-from yt8m_grain.format.verification import verify
-from yt8m_grain.reading.cache import storage
-from yt8m_grain.runtime.progress import readable
 from yt8m_grain.selection import classes
 from yt8m_grain.selection.choice import open_dataset
 from yt8m_grain.tables.vocabulary import named
 
 
 def add_commands(commands: Any) -> None:
-    parser = commands.add_parser("verify", help="check every stored file against the manifest")
-    parser.add_argument("path", metavar="PATH")
-    parser.set_defaults(run=_verify)
-
     parser = commands.add_parser("stats", help="compute feature and label statistics")
     parser.add_argument("path", metavar="PATH")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="config fields")
@@ -34,15 +24,6 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--output", metavar="FILE", help="save the statistics as .npz")
     parser.add_argument("--plot", metavar="FILE", help="draw label frequencies and frame lengths")
     parser.set_defaults(run=_stats)
-
-
-def _verify(args: argparse.Namespace) -> None:
-    problems = verify(args.path)
-    bad = [f"{path} {problem}" for path, problem in problems.items() if problem]
-    if bad:
-        show("\n".join(bad))
-        raise DataError(f"{len(bad)} of the {len(problems)} files of {args.path} are bad. {REPAIR}")
-    show(f"{args.path}: all {len(problems)} files match the manifest")
 
 
 def _stats(args: argparse.Namespace) -> None:
@@ -78,29 +59,3 @@ def _stats(args: argparse.Namespace) -> None:
         found.save(args.output)
     if picture:
         picture.draw_statistics(found.label_counts, found.frame_lengths)
-
-
-def add_cache_command(commands: Any) -> None:
-    parser = commands.add_parser("cache", help="list or clear what has been fetched from buckets")
-    add = parser.add_argument
-    add("action", nargs="?", choices=["list", "clear"], default="list", help="default: list")
-    add("--clear", action="store_true", help="delete the cached data, and no other file")
-    add("--cache-dir", metavar="FOLDER", help="the cache_dir of your config, if it sets one")
-    parser.set_defaults(run=_cache)
-
-
-def _cache(args: argparse.Namespace) -> None:
-    root = storage.root_of(args.cache_dir)
-    if args.clear or args.action == "clear":
-        print(f"{root}: cleared {readable(storage.clear(root))}")
-        return
-    found = [dataset for dataset in storage.datasets(root) if dataset.pieces]
-    pinned = storage.pinned(root)
-    print(f"{root} holds {readable(sum(dataset.size for dataset in found))}")
-    for dataset in found:
-        opened = time.strftime("last opened %Y-%m-%d %H:%M", time.localtime(dataset.last_opened))
-        is_in_use = any(storage.key_of(name) in pinned for name in dataset.pieces)
-        print(
-            f"  {dataset.source or dataset.folder}: {readable(dataset.size)} in "
-            f"{len(dataset.pieces)} pieces, {'in use' if is_in_use else opened}"
-        )
