@@ -13,6 +13,7 @@ from benchmarks import (
     network,
     release,
     scale,
+    spread,
     storage,
     tools,
 )
@@ -35,14 +36,16 @@ SECTIONS = {
     "release-storage": lambda: release.race_from_storage(options.against),
     "release-conversion": lambda: release.conversion(options.against),
     "repeats": beyond_memory.with_repeats,
+    "spread": spread.against_random,
+    "spread-disk": spread.beyond_the_memory,
     "scale": scale.growth,
     "disk": beyond_memory.from_a_large_disk,
 }
-ON_REQUEST = "scale", "disk"
+ON_REQUEST = "spread-disk", "scale", "disk"
 
 parser = argparse.ArgumentParser(prog="make bench")
 parser.add_argument(
-    "sections", nargs="*", help=f"{', '.join(SECTIONS)} (default: all but the last two)"
+    "sections", nargs="*", help=f"{', '.join(SECTIONS)} (default: all but the last three)"
 )
 parser.add_argument("--against", default=release.LAST_RELEASE, help="the commit to race")
 options = parser.parse_args()

@@ -21,15 +21,15 @@ _SAMPLED = WORKLOADS["30 sampled frames"]
 
 
 @contextlib.contextmanager
-def _copies(folder: str) -> Iterator[list[str]]:
+def copies(folder: str) -> Iterator[list[str]]:
     """Copies of a folder that together exceed the memory. They are deleted afterwards."""
     size = sum(entry.stat().st_size for entry in os.scandir(folder))
     count = int(_TIMES_MEMORY * machine.usable_memory() / size) + 1
     if shutil.disk_usage(data.FOLDER).free < 1.1 * count * size:
         raise SystemExit(f"This section needs {1.1 * count * size / 1e9:.0f} GB in {data.FOLDER}.")
     with tempfile.TemporaryDirectory(dir=data.FOLDER) as parent:
-        copies = [shutil.copytree(folder, f"{parent}/{number}") for number in range(count)]
-        yield copies
+        made = [shutil.copytree(folder, f"{parent}/{number}") for number in range(count)]
+        yield made
 
 
 def _evict(folders: list[str]) -> None:
@@ -77,12 +77,12 @@ def _with_and_without_repeats(
 
 
 def from_a_large_disk() -> None:
-    with _copies(os.path.dirname(data.tfrecords("frame")[0])) as folders:
+    with copies(os.path.dirname(data.tfrecords("frame")[0])) as folders:
         _evict(folders)
         paths = [path for folder in folders for path in glob.glob(f"{glob.escape(folder)}/*")]
         peer = _SAMPLED.peer_settings() | {"paths": paths}
         (theirs,) = in_fresh_process(epochs, "tfdata", peer, len(folders) * data.VIDEOS["frame"], 1)
-    with _copies(data.converted("frame")) as folders:
+    with copies(data.converted("frame")) as folders:
         rows = len(folders) * data.VIDEOS["frame"]
         settings = _SAMPLED.settings(input_path=folders, accept="duplicates")
         disk = _disk_rate(folders)

@@ -30,6 +30,7 @@ RANGE = re.compile(r"^range: *bytes=(\d*-\d*)", re.IGNORECASE | re.MULTILINE)
 counters = {"requests": 0, "bytes": 0, "most_at_once": 0, "shard_requests": 0}
 faults = {"statuses": [], "pattern": "", "repeat": ""}
 waiting, numbers = 0, itertools.count(1)
+line_is_free = 0.0  # When all that was asked for has passed, at the total rate.
 
 
 def describe(bucket: str, key: str) -> str:
@@ -66,13 +67,15 @@ def as_json(value: object, method: str, code: int = 200) -> bytes:
 
 
 async def wait(count: int) -> None:
-    global waiting
+    global waiting, line_is_free
     waiting += 1
     counters["requests"] += 1
     counters["bytes"] += count
     counters["most_at_once"] = max(counters["most_at_once"], waiting)
     is_straggler = options.straggle_every and next(numbers) % options.straggle_every == 0
-    await asyncio.sleep(3 if is_straggler else options.latency + count / options.stream_rate)
+    line_is_free = max(line_is_free, time.monotonic()) + count / options.total_rate
+    usual = max(options.latency + count / options.stream_rate, line_is_free - time.monotonic())
+    await asyncio.sleep(3 if is_straggler else usual)
     waiting -= 1
 
 
@@ -163,6 +166,7 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--latency", type=float, default=0.03)
     parser.add_argument("--stream-rate", type=float, default=100e6)
+    parser.add_argument("--total-rate", type=float, default=1e15, help="of all replies together")
     parser.add_argument("--straggle-every", type=int, help="one request in this many takes 3 s")
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)

@@ -37,6 +37,14 @@ def converted(level: str) -> str:
     return f"{FOLDER}/{level}"
 
 
+def in_spread_order(level: str) -> str:
+    folder = f"{FOLDER}/{level}-spread"
+    if not os.path.exists(f"{folder}/manifest.json"):
+        yt.convert(converted(level), folder, frame_order="spread")
+    warm(folder)
+    return folder
+
+
 def for_memmap(level: str) -> str:
     folder = f"{FOLDER}/{level}-memmap"
     if not os.path.exists(f"{folder}/index.npz"):

@@ -27,7 +27,8 @@ def main():
 
     def load(path, **settings):
         folder = f"{args.folder}/{args.host_id}-{next(numbers)}"
-        config = yt.DataConfig(path, 64, cache_dir=folder, feature_dtypes="uint8", **settings)
+        dtypes = "uint8" if path == args.large else None
+        config = yt.DataConfig(path, 64, cache_dir=folder, feature_dtypes=dtypes, **settings)
         return yt.load(config, yt.data_parallel())
 
     def fetched(path, **settings):

@@ -85,7 +85,9 @@ def test_priors_of_segments_count_only_the_rows_that_rate_a_class(config, videos
 
 def test_the_command_saves_and_plots_them(config, stored, tmp_path, command):
     flags = "--output", tmp_path / "s.npz", "--plot", tmp_path / "s.png", "--smoothing=1"
-    assert command("stats", stored, *flags, "num_classes=50").out.startswith("37 rows")
+    assert command("stats", stored, *flags, "num_classes=50", "max_frames=300").out.startswith(
+        "37 rows"
+    )
     assert (tmp_path / "s.png").read_bytes().startswith(b"\x89PNG")
     found, expected = Statistics.load(tmp_path / "s.npz"), compute(config(), smoothing=1)
     np.testing.assert_allclose(found["rgb"].variance, expected["rgb"].variance, 1e-5, 1e-12)

@@ -77,7 +77,7 @@ def test_large_files_go_in_parts_and_can_be_copied(bucket, monkeypatch):
     monkeypatch.setattr(buckets, "_PART_BYTES", 5 * 2**20)
     for data in (b"", b"data\r", np.random.default_rng(0).bytes(11 * 2**20)):
         files.write(f"{bucket}/x", data)
-        files.copy(f"{bucket}/x", f"{bucket}/y")
+        files.copy(f"{bucket}/x", f"{bucket}/y", bucket)
         files.remove(f"{bucket}/x")
         assert list(files.listing(bucket)) == ["y"] and files.read(f"{bucket}/y") == data
 

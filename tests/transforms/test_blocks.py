@@ -112,5 +112,5 @@ def test_a_source_that_changes_after_its_shard_is_written_is_refused(raw, videos
 
     with pytest.raises(yt.DataError, match=r"part0000.tfrecord changed during the conversion"):
         driver.convert(
-            TFRecords(discovery.find(raw), ConversionOptions(), changing), tmp_path / "data"
+            TFRecords(discovery.find(raw), ConversionOptions(), runner=changing), tmp_path / "data"
         )

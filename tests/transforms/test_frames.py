@@ -76,7 +76,7 @@ LENGTHS = [(8, 4), (3, 7), (5, 0), (0, 0), (40, 13)]
 @pytest.fixture
 def uneven(tmp_path):
     examples = [
-        {"id": n, "rgb": records.frames(n, a, 6), "audio": records.frames(n, b, 4)}
+        {"id": n, "rgb": records.frames(n, a, 6), "audio": records.frames(n, b, 5)}
         for n, (a, b) in enumerate(LENGTHS)
     ]
     return examples, yt.write(examples, tmp_path / "uneven")
@@ -100,7 +100,7 @@ def test_streams_are_stretched_before_they_are_cut(uneven, dequantize_on, normal
     ):
         n = max(lengths)
         assert count == min(n, 20) and not row[count:].any()
-        for name, columns, m in zip(("rgb", "audio"), (slice(6), slice(6, 10)), lengths):
+        for name, columns, m in zip(("rgb", "audio"), (slice(6), slice(6, 11)), lengths):
             own = reference.matrix(video, [name], l2_norm=normalize)
             expected = own[np.arange(count) * m // n] if m else 0
             np.testing.assert_allclose(row[:count, columns], expected, atol=1e-6)

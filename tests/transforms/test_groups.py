@@ -68,7 +68,9 @@ def test_four_hosts_fetch_little_more_than_they_use_and_two_continue(uploaded, t
         size = os.path.getsize((small if "small" in name else large).shard_paths[0])
         assert 0.9 < sum(report[name]["bytes"] for report in reports) / size <= 1.2, name
     assert "Set shuffle_groups=8" in reports[0]["advice"][0]
-    batches = iter(yt.load(yt.DataConfig(large, 64, **bucket_program.GROUPED)))
+    batches = iter(
+        yt.load(yt.DataConfig(large, 64, feature_dtypes="uint8", **bucket_program.GROUPED))
+    )
     batches.set_state(state := reports[0]["groups"]["state"])
     assert state["position"] == 800
     assert run(2, state) == [host_program.digests(batches, 3)] * 2

@@ -3,7 +3,9 @@
 import collections
 import contextlib
 import dataclasses
+import shlex
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import grain
@@ -12,16 +14,18 @@ import numpy as np
 
 from yt8m_grain.config.data_config import DataConfig
 from yt8m_grain.conversion.arrays.datasets import upgrade_advice
+from yt8m_grain.format import spread
 from yt8m_grain.format.index import TABLES
 from yt8m_grain.loading.load import load
 from yt8m_grain.loading.pipeline import Pipeline
 from yt8m_grain.loading.placement import data_parallel
 from yt8m_grain.loading.read_plan import stored_and_used_bytes
+from yt8m_grain.loading.settle import Settled
 from yt8m_grain.loading.stages import Stage
 from yt8m_grain.reading.kernel.tables import SourceKind
 from yt8m_grain.runtime import machine
 from yt8m_grain.runtime.progress import readable
-from yt8m_grain.stores import retry
+from yt8m_grain.stores import files, retry
 
 # Loading counts as waiting if this share of the bytes that it reads comes from a disk or a bucket.
 _WAITING_SHARE = 0.2
@@ -134,7 +138,9 @@ def _remedies(pipeline: Pipeline, is_remote: bool, used: float, headroom: float)
     """What would give more rows for each byte. The cores allow `headroom` times the rate."""
     settled, config = pipeline.settled, pipeline.settled.config
     is_drawn = config.num_sample_frames and settled.has_frames and config.sampling != "uniform"
-    found = []
+    found: list[str] = []
+    if is_drawn and not config.is_cut and used < 0.5:
+        found += _spread_remedy(settled, min(1 / used, headroom))
     if is_drawn and config.is_shuffled and used < 0.5:
         repeats = _SUGGESTED_REPEATS * config.repeats
         found.append(
@@ -159,6 +165,24 @@ def _remedies(pipeline: Pipeline, is_remote: bool, used: float, headroom: float)
     source = "network" if is_remote else "disk"
     heading = f"Loading waits for the {source}, and uses {used:.0%} of the bytes that it reads."
     return ["", heading, *(f"- {line}" for line in found)]
+
+
+def _spread_remedy(settled: Settled, gain: float) -> Iterator[str]:
+    dataset = settled.dataset
+    steps = [
+        f"run `yt8m-grain convert {shlex.quote(files.public(folder))} NEW --frame-order spread`"
+        for folder, stored in zip(dataset.folders, dataset.manifests)
+        if stored.frame_order != spread.SPREAD
+    ]
+    if steps:
+        steps.append("set input_path=NEW")
+    if settled.config.sampling != "spread":
+        steps.append("set frame_sampling=spread")
+    if steps and settled.frame_stride == 1:
+        yield (
+            f"Spread frames make each row one short read, for up to {gain:.1f} times the rows per "
+            f"second. For that, {', and '.join(steps)}."
+        )
 
 
 def _cache_remedy(pipeline: Pipeline, size: int, headroom: float) -> str:

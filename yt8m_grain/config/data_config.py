@@ -231,11 +231,11 @@ class DataConfig:
         "resolved",
     )
     frame_sampling: str | None = setting(
-        kinds.choice("random", "run", "uniform", "jittered"),
+        kinds.choice("random", "run", "uniform", "jittered", "spread"),
         None,
-        "How `num_sample_frames` are taken: `random`, `run`, `uniform` (evenly spaced) or "
-        "`jittered` (a random one from each equal part). The default follows "
-        "`sample_random_frames`.",
+        "How `num_sample_frames` are taken: `random`, `run`, `uniform` (evenly spaced), "
+        "`jittered` (a random one from each equal part) or `spread` (nearly even, from a random "
+        "frame on). The default follows `sample_random_frames`.",
         "resolved",
     )
     frame_stride: int | None = setting(

@@ -14,7 +14,7 @@ from yt8m_grain.conversion.summary import Interpretation
 from yt8m_grain.dataset import duplicates, opening
 from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError, tell, warn
-from yt8m_grain.format import index
+from yt8m_grain.format import index, spread
 from yt8m_grain.format.destination import OVERWRITE, Destination, claim
 from yt8m_grain.format.manifest import FORMAT, Manifest, Origin, StoredFile
 from yt8m_grain.format.schema import Schema
@@ -54,6 +54,7 @@ class Source:
     def __init__(self, inputs: Sequence[str], options: ConversionOptions) -> None:
         self.inputs, self.options = list(map(files.public, inputs)), options
         self.vocabulary: Vocabulary | None = as_vocabulary(options.vocabulary)
+        self.frame_order = options.frame_order or spread.TIME
         self.interpretation = Interpretation()
         self.packed: dict[str, Packing] = {}
 
@@ -70,6 +71,11 @@ class Source:
         if (ours.fingerprint, ours.schema) != (finished.fingerprint, finished.schema):
             return "already holds a dataset, of other sources or options"
         return None
+
+    def choices(self) -> dict[str, str]:
+        """All that is unusual in how the shards are written."""
+        is_spread = self.frame_order == spread.SPREAD
+        return self.options.choices() | ({"frame_order": self.frame_order} if is_spread else {})
 
     def rules(self, schema: Schema | None, skips_bad: bool) -> Rules:
         options = self.options
@@ -97,7 +103,7 @@ class _Claim:
             if self.kind == "download":
                 return f"unfinished, and of {self.inputs[0]}"
             return f"an unfinished conversion of other sources, such as {self.inputs[0]}"
-        if self.options not in (None, source.options.choices()):
+        if self.options not in (None, source.choices()):
             return f"an unfinished conversion with other options, {self.options}"
         return None
 
@@ -112,6 +118,9 @@ def convert(source: Source, destination: files.PathLike) -> Dataset:
             difference = source.difference(finished)
             if not difference and source.vocabulary not in (None, finished.vocabulary):
                 difference = "was made without this vocabulary"
+            stored_order = finished.manifests[0].frame_order
+            if not difference and stored_order != source.frame_order:
+                difference = f"was made with --frame-order {stored_order}"
             if difference:
                 raise DataError(f"{place.folder} {difference}. {OVERWRITE}.")
             if not other_work:
@@ -141,10 +150,10 @@ def scanned(source: Source) -> Dataset:
 def _write(source: Source, place: Destination) -> None:
     place.begin()
     inputs = list(source.inputs[:: len(source.inputs) // _MOST_NOTED_INPUTS + 1])
-    _Claim(source.kind, inputs, source.options.choices()).save(place)
+    _Claim(source.kind, inputs, source.choices()).save(place)
     try:
         written = source.write(place)
-        staged = place.stage(*written, source.vocabulary)
+        staged = place.stage(*written, source.vocabulary, source.frame_order)
         dataset = Dataset(opening.joined([place.folder], [staged], [written.columns]), None, 0)
         if source.kind != FORMAT:  # A copy has the videos of a dataset that exists already.
             refusals.check_whole(dataset, source.options.accept)

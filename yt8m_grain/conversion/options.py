@@ -13,6 +13,7 @@ from yt8m_grain.conversion.tfrecords.label_tables import LabelTable
 from yt8m_grain.conversion.tfrecords.parser import Parser
 from yt8m_grain.dataset.consistency import DECLARED_INDICES
 from yt8m_grain.errors import DataError, without_secrets
+from yt8m_grain.format import spread
 from yt8m_grain.stores import files
 from yt8m_grain.tables import label_rows
 from yt8m_grain.tables.layout import Layout
@@ -27,7 +28,7 @@ FOR_ARRAYS = ("shapes", "quantize")
 FOR_TABLES = Layout._fields
 FOR_SKIPPING = ("skip_bad", "skip_bad_videos", "skip_unlabelled")
 FOR_LABELS = ("vocabulary", "label_form")
-FOR_WRITING = ("overwrite", "shard_bytes")
+FOR_WRITING = ("frame_order", "overwrite", "shard_bytes")
 FOR_ALL = ("accept", "progress", "summary")
 
 
@@ -104,6 +105,12 @@ class ConversionOptions:
     accept: Names = _option(
         (), "Lifts the refusals that name these words.", Flag("WORD", repeats=True)
     )
+    frame_order: str | None = _option(
+        None,
+        "How a video's frames are stored: time, or spread, with which a row of frame_sampling="
+        "spread is one short read. The default is time, and a copy keeps the order that it has.",
+        Flag("ORDER"),
+    )
     overwrite: bool = _option(
         False, "Replaces another dataset, once the new one is whole. Only our files are deleted."
     )
@@ -129,6 +136,9 @@ class ConversionOptions:
             )
         if self.label_form not in (None, *label_rows.FORMS):
             raise DataError(f"label_form is {self.label_form!r}. Give indices or multi_hot.")
+        if self.frame_order is not None:
+            order = kinds.choice(*spread.FRAME_ORDERS).checked("frame_order", self.frame_order)
+            object.__setattr__(self, "frame_order", order)
         object.__setattr__(self, "accept", kinds.ACCEPT.checked("accept", _names(self.accept)))
 
     @property

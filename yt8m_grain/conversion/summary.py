@@ -13,6 +13,7 @@ from yt8m_grain.dataset import releases
 from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.dataset.features import serialized_tensor
 from yt8m_grain.dataset.side_features import off_the_time_axis
+from yt8m_grain.format import spread
 from yt8m_grain.format.schema import Schema, is_label_like
 from yt8m_grain.selection import classes, features, lengths
 from yt8m_grain.stores import files
@@ -101,7 +102,7 @@ def facts_of(dataset: Dataset, packed: dict[str, Packing] | None = None, width: 
             n: {"source": f.source, "dtype": f.dtype, "size": f.width} for n, f in fields.items()
         },
         loaded_as=loaded_as | {name: f"{loaded_as[name]}; {_BESIDE}" for name in sides},
-        frame_lengths={name: _spread(frames[name]) for name in [*streams, *sides]},
+        frame_lengths={name: _extremes(frames[name]) for name in [*streams, *sides]},
         commonest_labels=[{"label": int(seen[n]), "count": int(counts[n])} for n in commonest],
         config=config,
     )
@@ -190,7 +191,7 @@ def _num_classes(dataset: Dataset, width: int) -> int:
     return max(width or classes.usual_count(dataset), needed)
 
 
-def _spread(counts: np.ndarray) -> dict[str, float]:
+def _extremes(counts: np.ndarray) -> dict[str, float]:
     mean = round(int(counts.sum()) / len(counts), 2)
     return {"min": int(counts.min()), "mean": mean, "max": int(counts.max())}
 
@@ -237,6 +238,8 @@ def describe(dataset: Dataset, found: Facts, reading: Interpretation) -> list[st
         "Features:",
         *_limited([_feature_line(found, name) for name in found.features]),
     ]
+    if any(stored.frame_order == spread.SPREAD for stored in dataset.manifests):
+        lines.append("Frame order: spread, which suits frame_sampling=spread")
     if reading.unused:
         lines.append(f"Not used: {', '.join(_limited(reading.unused))}")
     lines += [f"Note: {note}" for note in reading.notes]

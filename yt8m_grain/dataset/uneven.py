@@ -46,6 +46,7 @@ def _earliest_start(dataset: Dataset, name: str, videos: Numbers) -> Numbers:
             is_stream = field.source == "feature" and field.width and field.dtype
             frame_bytes = field.width * np.dtype(field.dtype).itemsize if is_stream else 0  # type: ignore[operator]
             size = _column(dataset, f"count/{other}", videos) * frame_bytes
+            size[_column(dataset, f"pitch/{other}", videos) > 0] = 0  # Its frames may be elsewhere.
             earliest = np.maximum(earliest, _column(dataset, f"start/{other}", videos) + size)
     return earliest
 

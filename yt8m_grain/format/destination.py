@@ -70,6 +70,7 @@ class Destination:
         schema: Schema,
         origin: Origin,
         vocabulary: Vocabulary | None,
+        frame_order: str,
     ) -> Manifest:
         """Writes the index of shards that are in place. Only the manifest is then missing."""
         self._confirm()
@@ -85,7 +86,7 @@ class Destination:
             stored = StoredFile(f"index-{digest[:12]}.bin", os.path.getsize(local), digest, videos)
             files.publish(local, f"{self.folder}/{stored.name}")
         names = self._keep(vocabulary) if vocabulary else None
-        return Manifest(schema, stored, shards, origin, vocabulary=names)
+        return Manifest(schema, stored, shards, origin, manifest.VERSIONS[frame_order], names)
 
     def commit(self, result: Manifest) -> None:
         self._confirm()

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 import xxhash
+from jaxtyping import Int64, UInt8
 
 from yt8m_grain.format.schema import Field
 
@@ -52,14 +53,12 @@ def extent_of(field: Field, start: int, count: int) -> Extent | None:
 
 
 def compute(
-    record: bytes, digest: int, extents: Mapping[str, Extent | None]
+    record: bytes, digest: int, extents: Mapping[str, Extent]
 ) -> tuple[bytes, dict[str, int]]:
     """The checks of a record, and the number of each field's first check, counted from 1."""
     units: list[bytes] = []
     starts, firsts = [], {}
     for name, extent in sorted(extents.items()):
-        if extent is None:
-            continue
         stop = extent.start + extent.frames * extent.frame_bytes
         if stop > len(record):
             continue
@@ -72,6 +71,19 @@ def compute(
             units.append(record[stop - rest : stop].ljust(LEAST_HASHED, b"\0"))
     if not units:
         return b"", {}
+    return _checks(units, digest, np.concatenate(starts)).tobytes(), firsts
+
+
+def of_frames(
+    frames: UInt8[np.ndarray, "count bytes"], digest: int, starts: Int64[np.ndarray, " count"]
+) -> UInt8[np.ndarray, "count 4"]:
+    """The checks of frames that are each a unit, and start at these bytes of their record."""
+    if frames.shape[1] < LEAST_HASHED:
+        frames = np.pad(frames, [(0, 0), (0, LEAST_HASHED - frames.shape[1])])
+    units = frames.view(f"V{frames.shape[1]}")[:, 0].tolist()
+    return _checks(units, digest, starts.astype(np.uint64))[:, None].view(np.uint8)
+
+
+def _checks(units: list[bytes], digest: int, starts: np.ndarray) -> np.ndarray:
     hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, units), np.uint64, len(units))
-    checks = check_of(hashes, np.uint64(digest), np.concatenate(starts))
-    return checks.astype("<u4").tobytes(), firsts
+    return check_of(hashes, np.uint64(digest), starts).astype("<u4")

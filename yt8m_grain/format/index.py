@@ -4,13 +4,14 @@ A column named `video/...` has one entry per video and `segment/...` one per rat
 called `x` keeps its items in `values/x`, and where each owner's items end in `<owner>/ends/x`.
 """
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Literal, NamedTuple
 
 import numpy as np
-from jaxtyping import Float64, Int32, Int64, Shaped, UInt64
+from jaxtyping import Bool, Float64, Int32, Int64, Shaped, UInt64
 
-from yt8m_grain.format import record
+from yt8m_grain.format import record, spread
 
 Columns = Mapping[str, np.ndarray]
 RecordKind = Literal["video", "segment"]
@@ -183,6 +184,17 @@ class Index:
 
     def digests(self, table: RecordKind) -> UInt64[np.ndarray, " records"]:
         return self.columns[f"{table}/digest"]
+
+    def are_spread(self, table: RecordKind, numbers: Numbers) -> Bool[np.ndarray, " R"]:
+        """Whether these records have frames in the spread order."""
+        return self.column(table, "stored_digest")[numbers] != 0
+
+    @functools.cached_property
+    def wrap_sums(self) -> Int64[np.ndarray, " sums"]:
+        """The table with which the slots of all spread frames are found."""
+        streams = [name for name in self.columns if name.startswith("video/pitch/")]
+        counts = [self.columns[name.replace("pitch", "count", 1)] for name in streams]
+        return spread.wrap_sums(max((int(column.max()) for column in counts), default=0))
 
     def has_field(self, table: RecordKind, name: str) -> bool:
         return f"{table}/start/{name}" in self.columns

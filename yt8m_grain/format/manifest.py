@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import xxhash
 
 from yt8m_grain.errors import DataError
+from yt8m_grain.format import spread
 from yt8m_grain.format.schema import Schema
 from yt8m_grain.stores import files
 from yt8m_grain.stores.store import FileInfo
@@ -19,7 +20,9 @@ from yt8m_grain.tables.label_rows import LabelRows
 NAME = "manifest.json"
 WORK = "_yt8m-grain-work"
 FORMAT = "yt8m-grain"
-VERSION = 2
+# The format version of a dataset in each order of frames.
+VERSIONS = {spread.TIME: 2, spread.SPREAD: 3}
+_LATEST = max(VERSIONS.values())
 # Segment records do not end in .array_record, so that a glob for that finds videos alone.
 OUR_FILES = re.compile(
     r"videos-\d{5,}-[0-9a-f]{12}\.array_record"
@@ -137,8 +140,12 @@ class Manifest:
     index: StoredFile
     shards: dict[str, list[StoredFile]]  # By table: "video" and "segment".
     origin: Origin
-    version: int = VERSION
+    version: int = VERSIONS[spread.TIME]
     vocabulary: StoredFile | None = None
+
+    @property
+    def frame_order(self) -> str:
+        return spread.SPREAD if self.version == VERSIONS[spread.SPREAD] else spread.TIME
 
     def stored_files(self) -> list[StoredFile]:
         vocabulary = [self.vocabulary] if self.vocabulary else []
@@ -206,10 +213,10 @@ def parse(data: bytes, path: str) -> Manifest:
         checksum = body.pop("checksum", None)
     except (ValueError, KeyError, TypeError, RecursionError, OverflowError):
         raise damaged from None
-    if version > VERSION:
+    if version > _LATEST:
         raise DataError(
             f"{path} has format version {version}, and this yt8m-grain reads up to version "
-            f"{VERSION}. Upgrade yt8m-grain."
+            f"{_LATEST}. Upgrade yt8m-grain."
         )
     if checksum != _checksum(body):
         raise damaged

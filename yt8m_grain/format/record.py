@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from yt8m_grain.errors import DataError
+from yt8m_grain.format import spread
 
 MAX_RECORD_BYTES = 2**29
 _PREFIX = struct.Struct("<4sI")
 PREFIX_BYTES = _PREFIX.size
-_MAGIC = b"YT8G"
+# Earlier releases would misread frames that are in slots, so such a record begins otherwise.
+_MAGIC, _SPREAD_MAGIC = b"YT8G", b"YT8S"
 _ALIGNMENT = 8
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -32,6 +34,18 @@ class Scaled:
 
     def __getitem__(self, frames: slice) -> "Scaled":
         return Scaled(self.codes[frames], self.low, self.step)
+
+
+@dataclasses.dataclass(frozen=True)
+class InSlots:
+    """A stream whose frames are in the spread order, from one column of a block of bytes on.
+
+    Equally long streams share the block. It is stored as the value of the one in column 0.
+    """
+
+    frames: np.ndarray | Scaled
+    block: np.ndarray
+    column: int
 
 
 class Codes(np.ndarray):
@@ -65,7 +79,7 @@ def restore(codes: np.ndarray, low: Any, step: Any) -> np.ndarray:
 def lay_out(values: Mapping[str, Any]) -> tuple[list[Any], dict[str, int]]:
     """The buffers that make up a record, in order, and the byte at which each value starts.
 
-    A value is an array, a `Scaled`, bytes, or a list of values.
+    A value is an array, a `Scaled`, an `InSlots`, bytes, or a list of values.
     """
     body: list[Any] = []
     header, starts, size = {}, {}, 0
@@ -76,7 +90,8 @@ def lay_out(values: Mapping[str, Any]) -> tuple[list[Any], dict[str, int]]:
         size += padded(length)
     text = _to_json(header).encode()
     text += b" " * (-len(text) % _ALIGNMENT)
-    lead = _PREFIX.pack(_MAGIC, len(text)) + text
+    has_slots = InSlots in map(type, values.values())
+    lead = _PREFIX.pack(_SPREAD_MAGIC if has_slots else _MAGIC, len(text)) + text
     return [lead, *body], {name: len(lead) + start for name, start in starts.items()}
 
 
@@ -90,6 +105,12 @@ def _append(value: Any, body: list[Any]) -> tuple[Any, int]:
     if isinstance(value, Scaled):
         node, length = _append(value.codes, body)
         return {**node, "low": value.low, "step": value.step}, length
+    if isinstance(value, InSlots):
+        node = _append(value.frames, [])[0] | {
+            "column": value.column,
+            "pitch": value.block.shape[1],
+        }
+        return node, 0 if value.column else _append(value.block, body)[1]
     items = [_append(item, body) for item in value]
     return [node for node, _ in items], sum(length for _, length in items)
 
@@ -106,10 +127,10 @@ def decode_record(record: Any) -> dict[str, Any]:
         record: The record's bytes.
 
     Returns:
-        The `id`, the `labels` and each named array, with frames as `[frames, width]`. Arrays are
-        views of `record`. Strings are bytes, and fields of uneven length are lists.
+        The `id`, the `labels` and each named array, with frames as `[frames, width]`. Arrays may
+        be views of `record`. Strings are bytes, and fields of uneven length are lists.
     """
-    if len(record) < PREFIX_BYTES or record[:4] != _MAGIC:
+    if len(record) < PREFIX_BYTES or record[:4] not in (_MAGIC, _SPREAD_MAGIC):
         raise DataError("This is not a yt8m-grain record. Read shards written by yt8m-grain.")
     values = decode_as_stored(record)
     for name, value in values.items():
@@ -119,13 +140,27 @@ def decode_record(record: Any) -> dict[str, Any]:
 
 
 def decode_as_stored(record: Any) -> dict[str, Any]:
-    """The values from which `lay_out` makes this record."""
+    """The values from which `lay_out` makes this record in the time order."""
     header, offset = header_of(record)
     values = {}
+    blocks: dict[int, np.ndarray] = {}
     for name, node in header.items():
-        values[name], offset = _read(node, record, offset)
+        if isinstance(node, dict) and "pitch" in node:
+            count = node["shape"][0]
+            if count not in blocks:
+                block = {"dtype": "u1", "shape": [count, node["pitch"]]}
+                blocks[count], offset = _read(block, record, offset)
+            values[name] = _out_of_slots(node, blocks[count])
+        else:
+            values[name], offset = _read(node, record, offset)
         offset = padded(offset)
     return values
+
+
+def _out_of_slots(node: dict[str, Any], block: np.ndarray) -> np.ndarray | Scaled:
+    frame_bytes = math.prod(node["shape"][1:]) * np.dtype(node["dtype"]).itemsize
+    frames = block[spread.slots(len(block)), node["column"] : node["column"] + frame_bytes]
+    return _read(node, frames, 0)[0]
 
 
 def header_of(record: Any) -> tuple[dict[str, Any], int]:

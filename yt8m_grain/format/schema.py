@@ -32,6 +32,11 @@ class Field(NamedTuple):
     # How `write` made codes of floats: a fixed (minimum, maximum), or "minmax" for each array's.
     quantized: tuple[float, float] | str | None = None
 
+    @property
+    def has_frames(self) -> bool:
+        """Whether it is a feature with a value for each frame."""
+        return self.is_feature and self.source == "feature"
+
     def __str__(self) -> str:
         width = "any length" if self.width is None else self.width
         per = "frame" if self.source == "feature" else "video"

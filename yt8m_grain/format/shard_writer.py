@@ -42,8 +42,8 @@ def record_values(example: Example) -> dict[str, Any]:
 class ShardWriter(contextlib.AbstractContextManager["ShardWriter"]):
     """Takes examples one at a time. Nothing appears in `folder` before `finish`."""
 
-    def __init__(self, folder: str, number: int) -> None:
-        self._folder, self._number = folder, number
+    def __init__(self, folder: str, number: int, frame_order: str) -> None:
+        self._folder, self._number, self._frame_order = folder, number, frame_order
         self._cleanup = contextlib.ExitStack()
         self._videos, self._segments = self._table("video"), self._table("segment")
         self._id_hashes = array.array("Q")
@@ -52,7 +52,7 @@ class ShardWriter(contextlib.AbstractContextManager["ShardWriter"]):
 
     def _table(self, name: str) -> TableWriter:
         draft = files.draft(f"{self._folder}/{manifest.WORK}")
-        return TableWriter(name, self._cleanup.enter_context(draft))
+        return TableWriter(name, self._cleanup.enter_context(draft), self._frame_order)
 
     def __len__(self) -> int:
         return len(self._videos.sizes)

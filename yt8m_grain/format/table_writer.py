@@ -11,7 +11,7 @@ import xxhash
 from array_record.python.array_record_module import ArrayRecordWriter
 
 from yt8m_grain.errors import DataError, system_error
-from yt8m_grain.format import frame_checks, index, manifest, record, riegeli
+from yt8m_grain.format import frame_checks, index, manifest, record, riegeli, spread, spreading
 from yt8m_grain.format.manifest import StoredFile
 from yt8m_grain.format.schema import Field
 from yt8m_grain.stores import files
@@ -66,11 +66,19 @@ def _as_os_error() -> Iterator[None]:
         raise system_error(str(error)) from None
 
 
+def _extents(
+    places: Mapping[str, tuple[int, int]], fields: Mapping[str, Field]
+) -> dict[str, frame_checks.Extent]:
+    found = {name: frame_checks.extent_of(fields[name], *places[name]) for name in places}
+    return {name: extent for name, extent in found.items() if extent}
+
+
 class TableWriter:
     """Writes the videos or the segments of one shard to `path`. `name` is that of the table."""
 
-    def __init__(self, name: str, path: str) -> None:
+    def __init__(self, name: str, path: str, frame_order: str) -> None:
         self.name, self._path = name, path
+        self._spreads = frame_order == spread.SPREAD and name == "video"
         # Packed arrays, because a source can have millions of records.
         self.sizes = array.array("q")
         self._digests = array.array("Q")
@@ -93,17 +101,32 @@ class TableWriter:
     def add_record(
         self, data: bytes, places: Mapping[str, tuple[int, int]], fields: Mapping[str, Field]
     ) -> None:
-        """Writes a record and its checks. `places` has the start and the count of each field."""
+        """Writes a record that comes in the time order, and its checks.
+
+        `places` has the start and the count of each field.
+        """
+        digest = xxhash.xxh3_64_intdigest(data)
+        is_checked = len(data) > frame_checks.LARGEST_UNCHECKED
+        extents = _extents(places, fields) if is_checked else {}
+        streams = {name: extents[name] for name in extents if fields[name].has_frames}
+        slots: dict[str, spreading.Slots] = {}
+        if self._spreads and streams:
+            data, starts, slots = spreading.spread_out(data, digest, streams)
+            places = {name: (start and starts[name], n) for name, (start, n) in places.items()}
+            extents = _extents({name: places[name] for name in places.keys() - slots}, fields)
         if len(data) > record.MAX_RECORD_BYTES:
             raise DataError(f"it takes {len(data)} bytes; the limit is {record.MAX_RECORD_BYTES}")
-        digest = xxhash.xxh3_64_intdigest(data)
         self.sizes.append(len(data))
         self._digests.append(digest)
-        if len(data) > frame_checks.LARGEST_UNCHECKED:
-            extents = {name: frame_checks.extent_of(fields[name], *places[name]) for name in places}
-            computed, first_checks = frame_checks.compute(data, digest, extents)
-            data += computed
-            self._note("check_bytes", len(computed))
+        if slots:
+            self._note("stored_digest", xxhash.xxh3_64_intdigest(data), "Q")
+        for name, (start, pitch) in slots.items():
+            self._note(f"slot_start/{name}", start)
+            self._note(f"pitch/{name}", pitch)
+        if is_checked:
+            checks, first_checks = frame_checks.compute(data, digest, extents)
+            data += checks
+            self._note("check_bytes", len(checks))
             for name, first in first_checks.items():
                 self._note(f"first_check/{name}", first)
         self._file = self._file or GrowingFile(self._path)

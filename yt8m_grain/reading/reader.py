@@ -26,8 +26,8 @@ from yt8m_grain.reading.sources.places import Access, ReadPlan
 from yt8m_grain.reading.sources.shards import Shards
 from yt8m_grain.runtime import buffers
 
-_RECORD_COLUMNS = "offset", "size", "check_bytes", "digest"
-_FIELD_COLUMNS = "start", "count", "first_check"
+_RECORD_COLUMNS = "offset", "size", "check_bytes", "digest", "stored_digest"
+_FIELD_COLUMNS = "start", "count", "first_check", "pitch", "slot_start"
 _GROUP_BYTES = 2**24
 # After these, the file itself is at fault. Other errors, such as EMFILE, say nothing about it.
 _ERRORS_OF_THE_FILE = 0, errno.ENOENT, errno.ESTALE
@@ -81,6 +81,14 @@ def _columns(index: Index, table: RecordKind, names: tuple[str, ...]) -> np.ndar
     return np.array([(0, 0) if c is None else (c.ctypes.data, c.itemsize) for c in columns])
 
 
+def _of_excerpts(excerpts: Excerpts) -> np.ndarray:
+    """Their entry in the table of outputs."""
+    output = np.zeros((), tables.OUTPUT)
+    output["kind"], output["steps"] = FieldKind.STRING, 1
+    output["address"] = excerpts.addresses.ctypes.data
+    return output
+
+
 class RecordReader:
     """Reads the records of one table, and checks every byte that it hands over.
 
@@ -94,6 +102,7 @@ class RecordReader:
         self.table, self._index = table, index
         self.shards = Shards(shards, index, table, plan)
         self.traffic = np.zeros((len(SourceKind), 2, 2), np.int64)
+        self._wrap_sums = index.wrap_sums  # Now, so that threads share one.
         self._count = len(index.digests(table))
         self._disk = DiskState()
         self._long_records = LongRecords()
@@ -126,12 +135,9 @@ class RecordReader:
                 first_rows = rows["number"][work.reads["first_row"]]
                 fields["start"][:, feature] = target.starts[first_rows]
                 fields["count"][:, feature] = target.sizes[first_rows]
-                outputs[feature] = FieldKind.STRING, target.addresses.ctypes.data, 0, 0, 0, 1, False
+                outputs[feature] = _of_excerpts(target)
             else:
-                array = target.array
-                _, steps, width = array.shape
-                layout = array.ctypes.data, *array.strides[:2], width * array.itemsize, steps
-                outputs[feature] = target.kind, *layout, buffers.is_large(array)
+                outputs[feature] = self._of_array(target)
         work.held.append(targets)
         try:
             self._run(self._serve_long_records(work) if wanted.will_return else work)
@@ -140,6 +146,16 @@ class RecordReader:
                 t.name for t in targets if isinstance(t, Target) and t.kind is FieldKind.FRAMES
             ]
             raise self._no_such_frame(wanted, np.array(error.args), streams) from None
+
+    def _of_array(self, target: Target) -> tuple[int, ...]:
+        """The target's entry in the table of outputs."""
+        array = target.array
+        _, steps, width = array.shape
+        layout = array.ctypes.data, *array.strides[:2], width * array.itemsize, steps
+        is_large = buffers.is_large(array)
+        prefetching = is_large and self.shards.plan.prefetches_output
+        streaming = is_large and not prefetching
+        return target.kind, *layout, self._wrap_sums.ctypes.data, streaming, prefetching
 
     def _describe(self, wanted: Wanted, names: tuple[str, ...]) -> Work:
         """The reads of these fields. Their outputs are still to be filled in."""
@@ -169,7 +185,8 @@ class RecordReader:
 
         reads = work.reads
         fields = work.tables.fields
-        needs_digest = ((fields["count"] > 0) & (fields["first_check"] == 0)).any(axis=1)
+        lacks_checks = (fields["first_check"] == 0) & (fields["pitch"] == 0)
+        needs_digest = (lacks_checks & (fields["count"] > 0)).any(axis=1)
         sizes = reads["length"] * needs_digest
         for place, record in self._long_records.get(reads["record"], sizes, self.record):
             reads["verified"][place] = record.ctypes.data

@@ -8,6 +8,7 @@ from jaxtyping import Int
 from numpy.typing import ArrayLike
 
 from yt8m_grain.errors import DataError
+from yt8m_grain.format import spread
 from yt8m_grain.transforms import order
 from yt8m_grain.transforms.per_row import draw_seeds
 from yt8m_grain.transforms.plan import PLAN, Batch, Phase, Transform, plan_of
@@ -91,8 +92,11 @@ class SampleFrames(Transform):
         elif method == "jittered":
             jitter = order.below(order.derive(seeds, steps), lengths)
             steps = (steps * lengths + jitter) // self.count
+        elif method == "spread":
+            first = order.below(order.derive(seeds, 0), lengths)
+            steps = np.sort(spread.following(first, np.maximum(lengths, 1), self.count))
         elif method != "run":
-            raise DataError(f"method is {method!r}. Give random, run, uniform or jittered.")
+            raise DataError(f"method is {method!r}. Give random, run, uniform, jittered or spread.")
         else:
             start = order.below(order.derive(seeds, 0), np.maximum(lengths - self.count, 0) + 1)
             steps = np.minimum(start + steps, lengths - 1)

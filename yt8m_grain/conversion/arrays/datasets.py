@@ -32,7 +32,10 @@ from yt8m_grain.runtime.progress import progress_bar
 from yt8m_grain.stores import files
 
 # The columns that depend on the format. A plain copy keeps the others as they are.
-_REWRITTEN = ("offset", "check_bytes", "first_check")
+_REWRITTEN = (
+    *("offset", "size", "start", "check_bytes", "first_check"),
+    *("stored_digest", "slot_start", "pitch"),
+)
 _REFUSED = (
     *("id_field", "label_field", "labels", "label_form", "shard_bytes"),
     *(*FOR_ARRAYS, *FOR_TABLES, *FOR_SKIPPING),
@@ -74,7 +77,7 @@ def upgrade_advice(dataset: Dataset) -> list[str]:
     for folder, stored in zip(dataset.folders, dataset.manifests):
         sizes = dataset.index.column("video", "size")[first : first + stored.index.records]
         first += stored.index.records
-        if stored.version < manifest.VERSION and sizes.mean() > frame_checks.LARGEST_UNCHECKED:
+        if stored.version == 1 and sizes.mean() > frame_checks.LARGEST_UNCHECKED:
             advice.append(
                 f"{folder} has format version {stored.version}, whose videos are always read "
                 "whole. If you sample frames or leave features out, upgrade it with "
@@ -94,6 +97,7 @@ class DatasetCopy(Source):
         self._old = old = Dataset([path], cache_bytes=0)
         self._stored = old.manifests[0]
         self.vocabulary = self.vocabulary or old.vocabulary
+        self.frame_order = options.frame_order or self._stored.frame_order
         self._parser = parser = options.parser()
         refusals.check_fields(parser, old.schema)
         if options.vocabulary and self.vocabulary:
@@ -106,15 +110,12 @@ class DatasetCopy(Source):
         self._is_plain = not options.choices()
 
     def difference(self, finished: Dataset) -> str | None:
-        version = finished.manifests[0].version
         if not self._is_plain:
             return super().difference(finished)
         if finished.fingerprint != self._old.fingerprint or finished.vocabulary != self.vocabulary:
             return f"holds another dataset than {self._old.path}"
         return (
-            f"holds this dataset in format version {version}"
-            if version < manifest.VERSION
-            else None
+            "holds this dataset in format version 1" if finished.manifests[0].version == 1 else None
         )
 
     def scan(self) -> Written:
@@ -127,7 +128,7 @@ class DatasetCopy(Source):
 
     def write(self, place: Destination) -> Written:
         old, options = self._old, self.options
-        is_current = self._is_plain and self._stored.version == manifest.VERSION
+        is_current = self._is_plain and self._stored.version == manifest.VERSIONS[self.frame_order]
         if is_current and place.folder == old.folders[0]:  # No shard would change.
             numbers = range(len(self._stored.shards["video"]))
             shards = [WrittenShard(self._stored.files_of(number), {}) for number in numbers]
@@ -138,7 +139,7 @@ class DatasetCopy(Source):
 
         def finish(number: int) -> WrittenShard:
             file = self._stored.shards["video"][number]
-            name = receipt_name(file.hash, number, options.choices())
+            name = receipt_name(file.hash, number, self.choices())
             receipt = Receipt.load(f"{place.work}/{name}") if name in noted else None
             if not (receipt and receipt.serves(Rules(), present)):
                 receipt = Receipt(Rules(), [], [], rewrite(number, place))
@@ -153,7 +154,8 @@ class DatasetCopy(Source):
         columns = index.concatenate([shard.columns for shard in shards])
         if self._is_plain:
             new = {name: columns[name] for name in columns if name.split("/")[1] in _REWRITTEN}
-            columns = dict(sorted({**old.index.columns, **new}.items()))
+            kept = {k: v for k, v in old.index.columns.items() if k.split("/")[1] not in _REWRITTEN}
+            columns = dict(sorted((kept | new).items()))
         return Written(shards, columns, self._schema, self._origin())
 
     def _origin(self) -> Origin:
@@ -188,7 +190,7 @@ class DatasetCopy(Source):
     def _write_videos(self, number: int, place: Destination) -> WrittenShard:
         old = self._stored.files_of(number)
         file = old["video"]
-        with ShardWriter(place.folder, number) as writer:
+        with ShardWriter(place.folder, number, self.frame_order) as writer:
             for example in self._examples(self._records_of("video", file)):
                 writer.add(example)
             # A shard is named after its first source too, which is the one that fits its old name.
@@ -197,7 +199,7 @@ class DatasetCopy(Source):
             return writer.finish(next(salts, ""), list(old.values()))
 
     def _copy_records(self, number: int, place: Destination) -> WrittenShard:
-        """Gives each record its frame checks, without decoding it."""
+        """Stores each record again, with its frame checks and in the order that is wanted."""
         old, fields = self._old, self._schema.fields
         stored = self._stored.files_of(number)
         columns: dict[str, np.ndarray] = {}
@@ -205,15 +207,15 @@ class DatasetCopy(Source):
             file = stored.get(table)
             numbers = self._records_of(table, file) if file else np.zeros(0, np.int64)
             names = [name for name in fields if old.index.has_field(table, name)]
-            starts = {name: old.index.column(table, f"start/{name}") for name in names}
             counts = {name: old.index.column(table, f"count/{name}") for name in names}
             with (
                 files.draft(place.work) as path,
-                contextlib.closing(TableWriter(table, path)) as writer,
+                contextlib.closing(TableWriter(table, path, self.frame_order)) as writer,
             ):
                 for n, data in zip(numbers.tolist(), old.reader(table).records(numbers)):
-                    places = {name: (int(starts[name][n]), int(counts[name][n])) for name in names}
-                    writer.add_record(data.tobytes(), places, fields)
+                    pieces, starts = record.lay_out(record.decode_as_stored(data.data))
+                    places = {name: (starts.get(name, 0), int(counts[name][n])) for name in names}
+                    writer.add_record(b"".join(pieces), places, fields)
                 columns |= writer.columns()
                 if file:
                     stored[table] = writer.publish(place.folder, number, file.name, columns, [file])

@@ -104,7 +104,7 @@ class Examples(Source):
         first = 0
         with self._progress("Converting") as bar:
             remaining = self._survey()
-            decided = self.options.choices(), self.options.shard_bytes, self._layout, self._rows
+            decided = self.choices(), self.options.shard_bytes, self._layout, self._rows
             while not receipts or receipts[-1].notes[0]["is_full"]:
                 name = receipt_name(first, *decided)
                 receipt = Receipt.load(f"{place.work}/{name}") if name in noted else None
@@ -184,7 +184,7 @@ class Examples(Source):
     ) -> Receipt:
         """Writes the next good examples."""
         most_bytes = self.options.shard_bytes or SHARD_BYTES
-        with ShardWriter(place.folder, number) as writer:
+        with ShardWriter(place.folder, number, self.frame_order) as writer:
 
             def is_full() -> bool:
                 return writer.size >= most_bytes or len(writer) >= _MAX_SHARD_EXAMPLES

@@ -37,7 +37,7 @@ _AUDIO_SHARE = 0.14
 _GROWTH_OF_AUDIOSET = {"unbal_train": 2.6, "bal_train": 0.05, "eval": 0.05}
 
 
-OPTIONS = "features", "exclude", "overwrite", "workers", *FOR_ALL
+OPTIONS = "features", "exclude", "frame_order", "overwrite", "workers", *FOR_ALL
 
 
 @takes(*OPTIONS)

@@ -31,6 +31,7 @@ class Job:
     sources: list[SourceFile]
     parser: Parser
     rules: Rules
+    frame_order: str
 
     @property
     def size(self) -> int:
@@ -45,18 +46,19 @@ class Job:
         """A path that depends on the sources and the options, but not on the shard's number."""
         # A file is the same from any mirror, and under any signature.
         sources = [(s.name, s.md5) if s.md5 else s._replace(path=s.unsigned) for s in self.sources]
-        name = receipt_name(sources, self.parser.stored_options())
+        name = receipt_name(sources, self.parser.stored_options(), self.frame_order)
         return f"{self.folder}/{manifest.WORK}/{name}"
 
     def to_json(self) -> str:
-        settings = self.parser.options(), self.rules.to_json()
+        settings = self.parser.options(), self.rules.to_json(), self.frame_order
         return json.dumps([self.folder, self.number, self.sources, *settings])
 
     @classmethod
     def from_json(cls, text: str) -> "Job":
-        folder, number, listed, options, rules = json.loads(text)
+        folder, number, listed, options, rules, frame_order = json.loads(text)
         sources = [SourceFile(*source) for source in listed]
-        return cls(folder, number, sources, Parser.from_options(options), Rules.from_json(rules))
+        parser = Parser.from_options(options)
+        return cls(folder, number, sources, parser, Rules.from_json(rules), frame_order)
 
 
 def convert_shard(job: Job, progress: Progress = lambda size: None) -> None:
@@ -65,7 +67,7 @@ def convert_shard(job: Job, progress: Progress = lambda size: None) -> None:
     attempts = itertools.count(1)
 
     def attempt() -> Receipt:
-        with ShardWriter(job.folder, job.number) as writer:
+        with ShardWriter(job.folder, job.number, job.frame_order) as writer:
             scans = [scan(s, job.parser, job.rules, writer.add, progress) for s in job.sources]
             tallies, reports = map(list, zip(*scans))
             is_good = not any(report.problem for report in reports)

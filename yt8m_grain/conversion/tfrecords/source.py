@@ -137,7 +137,7 @@ class TFRecords(Source):
         self, place: Destination, groups: list[list[SourceFile]]
     ) -> tuple[list[Receipt], list[_Scanned]]:
         """Runs the jobs that no earlier run has finished. Returns what became of all."""
-        settings = self._parser, self._rules
+        settings = self._parser, self._rules, self.frame_order
         jobs = [
             Job(place.folder, number, members, *settings) for number, members in enumerate(groups)
         ]

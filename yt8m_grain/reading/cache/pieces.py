@@ -119,6 +119,9 @@ class Pieces:
     def record_sizes(self, records: Numbers | slice) -> Numbers:
         return self._index.records(self._table, records)[1]
 
+    def are_spread(self, records: Numbers) -> Bool[np.ndarray, " R"]:
+        return self._index.are_spread(self._table, records)
+
     def share(
         self, used: Float[np.ndarray, " records"] | Bool[np.ndarray, " records"]
     ) -> Float[np.ndarray, " pieces"]:

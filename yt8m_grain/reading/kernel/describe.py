@@ -38,8 +38,9 @@ def describe(
 ) -> tuple[int, int]:
     """Fills zeroed tables with one read for each distinct record. `by_record` sorts the records.
 
-    `columns` has the address and the item size of the records' offsets, sizes, check bytes, digests
-    and first frames, and then of each feature's starts, counts and first checks.
+    `columns` has the address and the item size of the records' offsets, sizes, check bytes,
+    digests, stored digests and first frames. Then come each feature's starts, counts, first checks,
+    pitches and starts of slots.
 
     Returns:
         The count of the reads, and the size of the largest.
@@ -55,13 +56,19 @@ def describe(
             read.length = _entry(columns[1, 0], columns[1, 1], record)
             read.check_bytes = _entry(columns[2, 0], columns[2, 1], record)
             read.digest = _entry(columns[3, 0], columns[3, 1], record)
-            read.first_frame = _entry(columns[4, 0], columns[4, 1], record)
+            read.stored_digest = _entry(columns[4, 0], columns[4, 1], record)
+            if not read.stored_digest:
+                read.stored_digest = read.digest
+            read.first_frame = _entry(columns[5, 0], columns[5, 1], record)
             for feature in range(fields.shape[1]):
                 field = fields[count, feature]
-                at = 5 + 3 * feature
+                at = 6 + 5 * feature
                 field.start = _entry(columns[at, 0], columns[at, 1], record)
                 field.count = _entry(columns[at + 1, 0], columns[at + 1, 1], record)
                 field.first_check = _entry(columns[at + 2, 0], columns[at + 2, 1], record)
+                field.pitch = _entry(columns[at + 3, 0], columns[at + 3, 1], record)
+                if field.pitch:
+                    field.start = _entry(columns[at + 4, 0], columns[at + 4, 1], record)
             count = count + 1
             largest = max(largest, read.length + read.check_bytes)
         reads[count - 1].last_row = entry + 1

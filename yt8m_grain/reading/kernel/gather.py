@@ -17,6 +17,7 @@ from yt8m_grain.reading.kernel.file_io import (
 from yt8m_grain.reading.kernel.ranges import (
     MISSING,
     frames_per_unit,
+    locate_unit,
     planned_frame,
     shape_of,
     stored_frame,
@@ -39,11 +40,13 @@ def prefetch_range(address: int, size: int) -> None:
         prefetch(line)
 
 
-@helper(inline="always")
-def _prefetch_frame(read: np.record, field: np.record, shard: int, frame: int, size: int) -> None:
-    if shard and frame >= 0:
-        prefetch_range(address_in(shard, read.offset + field.start + frame * size), size)
-        check = read.length + (field.first_check - 1 + frame) * CHECK_BYTES
+@helper(forceinline=True)
+def _prefetch_frame(
+    read: np.record, field: np.record, output: np.record, shard: int, frame: int, size: int
+) -> None:
+    if shard and 0 <= frame < field.count:
+        start, check = locate_unit(read, field, output, frame, size)
+        prefetch_range(address_in(shard, read.offset + start), size)
         prefetch(address_in(shard, read.offset + check))
 
 
@@ -97,21 +100,22 @@ def _gather(
     target = output.address + row.number * output.row_stride
     if kind == STRING:
         target = pointer(output.address, np.int64)[row.number]
-    if field.start + count * size > read.length:
+    if field.start + (count - 1) * (field.pitch or size) + size > read.length:
         read.status = _DAMAGED
         return 0
-    per_unit, used = frames_per_unit(size), 0
+    per_unit, used = frames_per_unit(field, size), 0
     unit, unit_frames, unit_first = 0, 0, 0  # The unit that was checked last.
     next_read, next_field, next_shard, next_row = following
     distance = min(_STEPS_AHEAD, steps)
     for step in range(steps):
         if step + distance < steps:
-            _prefetch_frame(
-                read, field, shard, planned_frame(kind, frames, row.number, step + distance), size
-            )
+            frame = planned_frame(kind, frames, row.number, step + distance)
+            _prefetch_frame(read, field, output, shard, frame, size)
         else:
             frame = planned_frame(kind, frames, next_row, step + distance - steps)
-            _prefetch_frame(next_read, next_field, next_shard, frame, size)
+            _prefetch_frame(next_read, next_field, output, next_shard, frame, size)
+        if output.prefetching:
+            prefetch_range(target + _STEPS_AHEAD * output.frame_stride, size)
         frame = stored_frame(
             kind, planned_frame(kind, frames, row.number, step), count, stretched, first_frame
         )
@@ -119,14 +123,13 @@ def _gather(
         if frame == MISSING:
             read.status = _NO_SUCH_FRAME
         elif frame >= 0 and record:
-            source = record + field.start + frame * size
+            source = record + locate_unit(read, field, output, frame, size)[0]
         elif frame >= 0 and size:
             if not unit_first <= frame < unit_first + unit_frames:
                 number = frame if per_unit == 1 else frame // per_unit
                 unit_first = number * per_unit
                 unit_frames = min(per_unit, count - unit_first)
-                start = field.start + unit_first * size
-                check = read.length + (field.first_check - 1 + number) * CHECK_BYTES
+                start, check = locate_unit(read, field, output, number, per_unit * size)
                 unit = _checked_unit(read, shard, start, unit_frames * size, check, scratch)
                 if not unit:
                     read.status = _DAMAGED

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from yt8m_grain.format import frame_checks
+from yt8m_grain.format import frame_checks, spread
 from yt8m_grain.format.frame_checks import CHECK_BYTES
 from yt8m_grain.reading.kernel.file_io import compiled_byte_range
 from yt8m_grain.reading.kernel.tables import (
@@ -30,7 +30,8 @@ WORK_TYPES = (
 PADDING, MISSING = -1, -2
 # Ranges are read if they cost no more than this share of the whole record.
 _WORTHWHILE = 0.6
-frames_per_unit = helper(frame_checks.frames_per_unit)
+_frames_per_unit = helper(frame_checks.frames_per_unit)
+_slot_of = helper(spread.slot_of, forceinline=True)
 
 
 @helper(inline="always")
@@ -65,6 +66,24 @@ def stored_frame(kind: int, planned: int, count: int, stretched: int, first_fram
 
 
 @helper(inline="always")
+def frames_per_unit(field: np.record, frame_bytes: int) -> int:
+    return 1 if field.pitch else _frames_per_unit(frame_bytes)
+
+
+@helper(forceinline=True)
+def locate_unit(
+    read: np.record, field: np.record, output: np.record, unit: int, unit_bytes: int
+) -> tuple[int, int]:
+    """Where one of a field's units starts in the record, and where its check does."""
+    if field.pitch:
+        slot = _slot_of(unit, field.count, pointer(output.wrap_sums, np.int64))
+        start = field.start + slot * field.pitch
+        return start, start + unit_bytes
+    check = read.length + (field.first_check - 1 + unit) * CHECK_BYTES
+    return field.start + unit * unit_bytes, check
+
+
+@helper(inline="always")
 def _note(cells: int, gap: int, start: int, stop: int) -> None:
     """Widens the wanted bytes of the cell in which `start` lies."""
     cell = pointer(cells + start // gap * 16, np.int64)
@@ -87,17 +106,18 @@ def _note_wanted(
         output = outputs[feature]
         field = fields[read.fields, feature]
         count, size = shape_of(output, field)
-        per_unit = frames_per_unit(size)
+        per_unit = frames_per_unit(field, size)
         for place in range(read.first_row, read.last_row):
             row = rows[place]
             for step in range(output.steps):
                 planned = planned_frame(output.kind, frames, row.number, step)
                 frame = stored_frame(output.kind, planned, count, row.stretched, read.first_frame)
+                if frame < 0:
+                    continue
                 unit = frame // per_unit
-                start = field.start + unit * per_unit * size
-                stop = min(start + per_unit * size, field.start + count * size)
-                check = read.length + (field.first_check - 1 + unit) * CHECK_BYTES
-                if frame >= 0 and start < stop <= read.length and check + CHECK_BYTES <= end:
+                start, check = locate_unit(read, field, output, unit, per_unit * size)
+                stop = start + min(per_unit, count - unit * per_unit) * size
+                if start < stop <= read.length and check + CHECK_BYTES <= end:
                     _note(cells, gap, start, stop)
                     _note(cells, gap, check, check + CHECK_BYTES)
 
@@ -134,10 +154,10 @@ def whole_ranges(reads: np.ndarray, fields: np.ndarray, ranges: np.ndarray) -> N
     """Gives each record one range, and notes whether it can be checked frame by frame."""
     for number in range(len(reads)):
         read = reads[number]
-        read.by_frames = read.check_bytes > 0
+        read.by_frames = read.check_bytes > 0 or read.stored_digest != read.digest
         for feature in range(fields.shape[1]):
             field = fields[read.fields, feature]
-            if field.count and not field.first_check:
+            if field.count and not (field.first_check or field.pitch):
                 read.by_frames = False
         read.first_range, read.last_range = number, number + 1
         ranges[number].start = 0

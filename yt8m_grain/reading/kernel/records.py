@@ -132,7 +132,7 @@ def read_records(
                 slow += call(file_reader, tables) > quick_nanoseconds + brought
             if read.status == _DONE and not read.by_frames:
                 record = scratch + RECORD_START
-                if xxh3.digest(record, read.length, _SECRET.ctypes.data) != read.digest:
+                if xxh3.digest(record, read.length, _SECRET.ctypes.data) != read.stored_digest:
                     read.status = _DAMAGED
         _prefetch_half(next_read, next_place, 1)
         if read.status == _DONE:

@@ -54,7 +54,8 @@ READ = np.dtype(
         ("offset", "i8"),  # Where it starts in its shard, not counting block headers.
         ("length", "i8"),  # The bytes that its digest covers.
         ("check_bytes", "i8"),
-        ("digest", "u8"),
+        ("digest", "u8"),  # That of the record in the time order, to which its checks are tied.
+        ("stored_digest", "u8"),
         ("first_frame", "i8"),  # The frame of the video at which the record starts.
         ("first_row", "i8"),  # The range of the ROW table that the record serves.
         ("last_row", "i8"),
@@ -68,7 +69,8 @@ READ = np.dtype(
     ]
 )
 # One entry for each feature of each record. `count` is its frames, or a string's bytes.
-FIELD = np.dtype([("start", "i8"), ("count", "i8"), ("first_check", "i8")])
+# Frames in the spread order have a `pitch`, which is the bytes from one slot to the next.
+FIELD = np.dtype([("start", "i8"), ("count", "i8"), ("first_check", "i8"), ("pitch", "i8")])
 # One entry for each part of a record that is read: where it is in the record, and in the file.
 RANGE = np.dtype(
     [("record", "i8"), ("start", "i8"), ("stop", "i8"), ("file_start", "i8"), ("file_stop", "i8")]
@@ -98,7 +100,9 @@ OUTPUT = np.dtype(
         ("frame_stride", "i8"),
         ("frame_bytes", "i8"),
         ("steps", "i8"),  # The frames in each row.
-        ("streaming", "?"),
+        ("wrap_sums", "i8"),  # The address of `Index.wrap_sums`.
+        ("streaming", "?"),  # Whether it is written past the CPU's caches.
+        ("prefetching", "?"),  # Whether it is brought into them before it is written.
     ],
     align=True,
 )

@@ -22,6 +22,8 @@ _MERGED_BYTES, _HEADER_BYTES = 2**21, 128
 _LARGE_RECORD_BYTES = 2**22
 # One more request costs about as much as this many bytes.
 _GAP_BYTES = 2**17
+# With this, the two ends of a spread sample that goes round are two requests, and not the video.
+_SPREAD_GAP_BYTES = 2**15
 _BUSY_SECONDS = 0.02
 
 
@@ -49,7 +51,8 @@ class FetchedSource:
         if is_remote.any():
             gaps = np.zeros(len(owners), np.int64) if gaps is None else gaps
             is_large = self._pieces.record_sizes(owners[is_remote]) >= _LARGE_RECORD_BYTES
-            gaps[is_remote] = is_large * _GAP_BYTES
+            is_spread = self._pieces.are_spread(owners[is_remote])
+            gaps[is_remote] = np.where(is_large, _GAP_BYTES, is_spread * _SPREAD_GAP_BYTES)
         return gaps
 
     def locate(self, ranges: Ranges, access: Access) -> Places:
