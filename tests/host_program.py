@@ -5,18 +5,21 @@ import hashlib
 import itertools
 import json
 from pathlib import Path
+from unittest import mock
 
 import grain
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from orbax.checkpoint import v1 as ocp_v1
 
 import yt8m_grain as yt
 from tests import records
 from tests.streams import STREAMS
 from yt8m_grain.analysis.batches import to_host
 from yt8m_grain.reading.sources.shards import Shards
+from yt8m_grain.runtime import machine
 
 
 def shardings():
@@ -119,6 +122,25 @@ def resumed(path, checkpoints, saves):
     return {"weights": to_host(saved["model"]["w"]).tolist(), "batches": digests(batches, 2)}
 
 
+def by_orbax_v1(path, checkpoints):
+    """Continues from what the hosts before these have saved, and saves for the next ones."""
+    batches = training(path, yt.data_parallel(), length_buckets=3)
+    earlier = sorted(Path(checkpoints).parent.glob("v1-*"))
+    if earlier:
+        ocp_v1.load_checkpointables(earlier[-1], {"data": batches})
+    found = digests(batches, 1)
+    ocp_v1.save_checkpointables(Path(checkpoints).parent / f"v1-{len(earlier)}", {"data": batches})
+    return found
+
+
+def outside_the_mesh(path):
+    first_only = NamedSharding(Mesh(np.array(jax.devices()[:1]), ("data",)), PartitionSpec("data"))
+    try:
+        return yt.load(make_config(path), first_only) and None
+    except yt.DataError as error:
+        return str(error)
+
+
 def differences(path):
     """What `check_hosts` says when all hosts agree, and when the last has other data or classes."""
     is_last, said = jax.process_index() == jax.process_count() - 1, []
@@ -154,6 +176,11 @@ def main():
         on_device = make_config(args.path, dequantize_on="device", max_frames=3)
         found[name]["codes"] = records.frames_in(yt.collect(yt.load(on_device, sharding)))
     found["differences"] = differences(args.path)
+    found["by_orbax_v1"] = by_orbax_v1(args.path, args.checkpoints)
+    found["outside"] = outside_the_mesh(args.path)
+    with mock.patch.object(machine, "cores_of", wraps=machine.cores_of) as cores_of:
+        yt.load(make_config(args.path), yt.data_parallel())
+    found["processes"] = cores_of.call_args.args[0]
     found["renamed"] = renamed(args.path, yt.data_parallel())
     found["resumed"] = resumed(args.path, args.checkpoints, saves=args.num_hosts == 2)
     print("\n" + json.dumps(found))

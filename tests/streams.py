@@ -35,6 +35,9 @@ STREAMS = {
     },
     "required": {"require_classes": range(20), "min_frames": 5, "max_frames": 3},
     "uniform": {"frame_sampling": "uniform", "num_sample_frames": 3, "frame_stride": 2},
+    "spread": {"frame_sampling": "spread", "num_sample_frames": 3},
+    "crops": {"frame_sampling": "crop", "num_sample_frames": 3, "frame_stride": 2},
+    "even windows": {"num_windows": 2},
     "stretched": {"align_frames": "stretch", "frame_sampling": "jittered", "num_sample_frames": 3},
     "everything": {
         "segment_labels": True,

@@ -27,10 +27,10 @@ from yt8m_grain.errors import DataError
 from yt8m_grain.format.record import decode_record
 from yt8m_grain.loading.hosts import check_hosts
 from yt8m_grain.loading.load import load
-from yt8m_grain.loading.placement import data_parallel
+from yt8m_grain.loading.shardings import data_parallel
 from yt8m_grain.tables.vocabulary import Vocabulary
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "DataConfig",
     "DataError",
@@ -53,3 +53,7 @@ __all__ = [
     "transforms",
     "write",
 ]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

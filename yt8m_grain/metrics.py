@@ -60,7 +60,7 @@ def _over_classes(per_class: np.ndarray) -> dict[str, Any]:
 
 
 class VideoMetrics:
-    """GAP, Hit@1, PERR and MAP, as the YouTube-8M starter code defines them.
+    """GAP, Hit@1, Hit@5, PERR and MAP, as the YouTube-8M starter code defines them.
 
     This `map` counts only each row's `top_k` classes, so it is lower than the uncut one that
     `ClassMetrics` gives. It keeps 7 bytes for each of those classes of each video.
@@ -88,7 +88,7 @@ class VideoMetrics:
         self._hits = bytearray()
         self._positives: Any = np.int64(0)
         self._perr_hits: Any = np.int64(0)  # By the video's count of labels.
-        self._videos = 0
+        self._videos = self._hits_at_five = 0
 
     @property
     def _class_type(self) -> np.dtype:
@@ -118,14 +118,16 @@ class VideoMetrics:
         self._perr_hits += np.bincount(counts, counted.sum(axis=1), self._num_classes + 1)
         self._positives += positives
         self._videos += len(hits)
+        self._hits_at_five += int(hits[:, :5].any(axis=1).sum())
         self._scores += scores[:, : self._top_k].tobytes()
         self._classes += rows["classes"][:, : self._top_k].astype(self._class_type).tobytes()
         self._hits += hits[:, : self._top_k].tobytes()
 
     def compute(self) -> dict[str, Any]:
-        """Returns `gap`, `hit_at_one`, `perr`, `map`, `per_class_ap` and `classes_left_out`.
+        """Returns `gap`, `hit_at_one`, `hit_at_five`, `perr`, `map` and `per_class_ap`.
 
         A class with no positive is NaN in `per_class_ap`, and is left out of `map`.
+        `classes_left_out` counts those.
         """
         if not self._positives.any():
             raise DataError(_UNLABELLED)
@@ -155,6 +157,7 @@ class VideoMetrics:
         return {
             "gap": _precision_sum(ranked_hits) / int(self._positives.sum()),
             "hit_at_one": float(hits[:: self._top_k].mean()),
+            "hit_at_five": self._hits_at_five / self._videos,
             "perr": float(perr) / self._videos,
             **_over_classes(per_class),
         }
@@ -283,3 +286,7 @@ class ClassMetrics:
             "per_class_positives": counts,
         }
         return _over_classes(ap) | found
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -235,6 +235,7 @@ def compute(
         shuffle=False,
         drop_remainder=False,
         dtype="float32",
+        length_buckets=None,
     )
     moments: dict[str, Moments] = {}
     counts: Any = 0
@@ -257,3 +258,7 @@ def compute(
         sizes = {feature.name: feature.width for feature in parts.settled.numeric}
         sizes = sizes if sum(sizes.values()) == len(mean) else {}
     return Statistics(mean, np.maximum(variance, 0), counts, totals, lengths, sizes, smoothing)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -259,3 +259,7 @@ def _is_cut(batch: Mapping[str, Any]) -> bool:
     if "segment_start_times" not in batch or "segment_start_times_count" in batch:
         return False
     return np.shape(batch["segment_start_times"])[1:] in ((), (1,))
+
+
+def __dir__() -> list[str]:
+    return __all__

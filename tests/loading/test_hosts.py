@@ -19,7 +19,7 @@ def folder(tmp_path_factory):
 def seen(stored, folder):
     """By host count, what each host reports. Two hosts go first, and save a checkpoint."""
     reports = {}
-    for count in (2, 4, 1):
+    for count in (2, 1, 4):
         words = "-m", "tests.host_program", stored, folder / "checkpoints", folder / str(count)
         with programs.hosts(count, *words) as hosts:
             reports[count] = programs.reports(hosts)
@@ -87,3 +87,18 @@ def test_every_host_learns_that_one_has_other_data_or_settings(seen):
         assert "seed is 0 and 1" in seed
         assert same is None and "Hosts 0 and 3 differ: the data in input_path" in stale
         assert "classes is None and [2, 1]" in classes
+
+
+def test_orbaxs_v1_api_restores_from_two_hosts_on_one_and_from_one_on_four(seen, stored):
+    expected = host_program.digests(host_program.training(stored, None, length_buckets=3), 3)
+    for count, step in zip((2, 1, 4), expected):
+        assert [report["by_orbax_v1"] for report in seen[count]] == [[step]] * count
+
+
+def test_a_host_outside_the_mesh_is_told_so(seen):
+    inside, outside = (report["outside"] for report in seen[2])
+    assert inside is None and "process 1, holds no device" in outside
+
+
+def test_hosts_on_one_machine_know_that_they_share_it(seen):
+    assert all(report["processes"] == count for count in seen for report in seen[count])

@@ -1,7 +1,9 @@
 """Batches under shardings of every shape, in one process."""
 
 import contextlib
+import threading
 
+import grain
 import jax
 import numpy as np
 import pytest
@@ -10,6 +12,8 @@ from jax.sharding import PartitionSpec as P
 
 import yt8m_grain as yt
 from tests import reference
+from yt8m_grain.loading import prefetch
+from yt8m_grain.loading.device_program import DeviceProgram
 
 
 @pytest.mark.parametrize("dequantize_on", ["host", "device"])
@@ -66,3 +70,80 @@ def test_pinned_memory_strict_ranks_and_a_transfer_guard(config, dequantize_on, 
             jax.config.update(name, "allow")
     assert {array.sharding.memory_kind for array in batch.values()} == {"pinned_host"}
     reference.assert_same(batch, next(iter(yt.load(made, None, transforms))), 1e-5)
+
+
+def two_axes():
+    return jax.sharding.Mesh(np.array(jax.devices()).reshape(4, 2), ("data", "sequence"))
+
+
+def assert_shards_hold(batch, expected):
+    for key, array in batch.items():
+        for shard in array.addressable_shards:
+            np.testing.assert_allclose(shard.data, expected[key][shard.index], atol=1e-6)
+
+
+@pytest.mark.parametrize("dequantize_on", ["host", "device"])
+def test_further_axes_apply_only_to_arrays_that_have_the_time_axis(config, dequantize_on):
+    made = config(max_frames=6, include_frame_numbers=True, dequantize_on=dequantize_on)
+    batch = next(iter(yt.load(made, NamedSharding(two_axes(), P("data", "sequence")))))
+    specs = {key: array.sharding.spec for key, array in batch.items()}
+    assert specs["video_matrix"] == specs["frame_numbers"] == P("data", "sequence")
+    assert specs["labels"] == specs["num_frames"] == P("data")
+    assert_shards_hold(batch, next(iter(yt.load(made))))
+
+
+@pytest.mark.parametrize("dequantize_on", ["host", "device"])
+def test_a_dict_gives_each_key_its_own_sharding(config, dequantize_on):
+    made = config(max_frames=5, dequantize_on=dequantize_on)
+    by_class = NamedSharding(two_axes(), P("data", "sequence"))
+    batch = next(iter(yt.load(made, {"labels": by_class})))
+    assert batch["labels"].sharding == by_class and batch["video_matrix"].sharding.spec == P("data")
+    assert_shards_hold(batch, next(iter(yt.load(made))))
+    for shardings, message in [
+        ({"label": by_class}, "There is a sharding for 'label'"),
+        ({"video_matrix": by_class}, "5 does not divide over the 2 devices"),
+        ({"labels": by_class, "video_matrix": yt.data_parallel()}, "The shardings differ"),
+    ]:
+        with pytest.raises(yt.DataError, match=message):
+            next(iter(yt.load(made, shardings)))
+
+
+@pytest.mark.parametrize("buckets", [None, [10, 40]])
+def test_load_compiles_and_next_launches_one_program(config, monkeypatch, buckets):
+    traced, launched, launch = [], [], DeviceProgram.launch
+
+    class Noting(grain.transforms.Map):
+        phase = yt.transforms.Phase.HOST_OR_DEVICE
+
+        def map(self, batch):
+            traced.append(batch["video_matrix"].shape[1])
+            return batch
+
+    def noting(self, staged):
+        launched.append((threading.current_thread(), staged["video_matrix"].dtype.name))
+        return launch(self, staged)
+
+    made = config(is_training=True, dequantize_on="device", length_buckets=buckets)
+    batches = iter(yt.load(made, yt.data_parallel(), [Noting()]))
+    assert traced == [*(buckets or ()), 300]
+    monkeypatch.setattr(DeviceProgram, "launch", noting)
+    with jax.set_mesh(two_axes()):
+        for _ in range(20):
+            next(batches)
+    assert launched == [(threading.current_thread(), "uint8")] * 20
+    assert traced == [*(buckets or ()), 300]
+
+
+def test_dense_labels_are_made_without_a_scatter(stored):
+    dataset = yt.Dataset(stored)
+    rows = yt.transforms.ExplodeSegments(dataset).map(yt.transforms.OrderRows(9).map(np.arange(8)))
+    sparse = {"labels": yt.transforms.AddLabels(dataset, ratings=True).map(rows)["labels"]}
+    assert "scatter" not in str(jax.make_jaxpr(yt.transforms.MultiHot(50).map)(sparse))
+
+
+@pytest.mark.parametrize(("budget", "ahead"), [(None, 3), (40_000, 5)])
+def test_the_budget_is_for_the_codes_on_each_device(config, monkeypatch, budget, ahead):
+    """A device holds 7,200 bytes of codes for a batch, whose floats take 230,400 on all eight."""
+    monkeypatch.setattr(prefetch, "_USUAL_PREFETCH_BYTES", 100)
+    made = config(dequantize_on="device", num_workers=8, prefetch_bytes=budget)
+    assert yt.load(made, yt.data_parallel()).maker(0, may_bundle=False).ahead.depth == ahead

@@ -1,5 +1,6 @@
 """Ranks without JAX, epochs, and data that changes during a run."""
 
+import os
 import shutil
 
 import jax
@@ -10,7 +11,6 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 import yt8m_grain as yt
 from tests import programs, reference
-from yt8m_grain.loading import hosts
 from yt8m_grain.runtime import machine
 
 
@@ -47,13 +47,33 @@ def test_a_rank_starts_no_jax_backend(stored):
     assert programs.run("-c", code, stored, JAX_PLATFORMS="absent") == "20\n"
 
 
-def test_ranks_share_the_cores_of_their_machine(monkeypatch):
+@pytest.mark.parametrize(
+    ("told", "rank", "cores"),
+    [
+        ({}, None, 64),
+        ({}, ShardOptions(0, 4), 16),
+        ({"LOCAL_WORLD_SIZE": "2"}, ShardOptions(0, 4), 32),
+        ({"OMPI_COMM_WORLD_LOCAL_SIZE": "4"}, None, 16),
+        ({"SLURM_STEP_TASKS_PER_NODE": "8(x4),2", "SLURM_NODEID": "3"}, None, 8),
+        ({"SLURM_STEP_TASKS_PER_NODE": "8(x4),2", "SLURM_NODEID": "4"}, None, 32),
+        ({"SLURM_NTASKS_PER_NODE": "8"}, None, 64),  # A batch script has this, but no other task.
+    ],
+)
+def test_processes_share_the_cores_of_their_machine(config, monkeypatch, told, rank, cores):
     monkeypatch.setattr(machine, "usable_cores", lambda: 64)
     monkeypatch.setattr(machine, "shared_cores", lambda: 64)
-    monkeypatch.setenv("LOCAL_WORLD_SIZE", "8")
-    assert hosts.cores_of(ShardOptions(0, 32)) == 8
-    monkeypatch.delenv("LOCAL_WORLD_SIZE")
-    assert hosts.cores_of(ShardOptions(0, 32)) == 2
+    for name, value in told.items():
+        monkeypatch.setenv(name, value)
+    assert yt.load(config(), rank)._cores == cores
+
+
+@pytest.mark.parametrize(("processes", "fits"), [("1", True), ("4", False)])
+def test_processes_share_the_memory_of_their_machine(config, wide, monkeypatch, processes, fits):
+    size = sum(map(os.path.getsize, yt.Dataset(wide).shard_paths))
+    monkeypatch.setattr(machine, "fits_in_memory", lambda wanted: wanted < 0.7 * size)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", processes)
+    (reader,) = yt.load(config(input_path=wide), ShardOptions(2, 4)).readers.values()
+    assert reader.shards.plan.fits_in_memory == fits
 
 
 def test_a_short_last_batch_counts_unless_it_is_dropped(config):

@@ -153,3 +153,18 @@ def test_a_state_that_is_set_in_mid_run_drops_the_batches_that_were_ready(config
     for step in (2, 7, 0, 1):
         batches.set_state(states[step])
         assert [take(batches, 1), take(batches, 1)] == expected[step : step + 2]
+
+
+def test_the_remedy_for_another_stream_works_through_a_map(config):
+    def mapped(seed, **more):
+        loader = yt.load(config(is_training=True, seed=seed), **more)
+        return iter(loader.map(dict).seed(0).random_map(lambda batch, _: batch))
+
+    before = mapped(0)
+    next(before)
+    with pytest.raises(yt.DataError, match="pass allow_changes=True to load"):
+        mapped(1).set_state(before.get_state())
+    after = mapped(1, allow_changes=True)
+    with pytest.warns(UserWarning, match="Continuing from row 8"):
+        after.set_state(before.get_state())
+    assert "'position': 8" in str(after.get_state())

@@ -142,3 +142,24 @@ def test_only_the_segments_of_the_required_classes_are_cached(
     rows = yt.collect(yt.load(remote))
     reference.assert_same(rows, yt.collect(yt.load(config(input_path=wide, **settings))))
     assert served.counters()["shard_requests"] <= len(rows["labels"]) / 2
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        {"window_stride": 5},
+        {"segment_size": 8, "num_sample_frames": 2},
+        {"require_classes": range(1, 8)},
+    ],
+)
+def test_segments_that_the_cache_has_room_for_are_fetched_once(
+    config, uploaded, served, tmp_path, rows
+):
+    videos = [records.video(number, records.OFFICIAL) for number in range(40)]
+    url = uploaded(yt.write(videos, tmp_path / "data").path)
+    loader = yt.load(config(input_path=url, cache_dir=tmp_path, segment_labels=True, **rows))
+    for is_fetching in (True, False):
+        served.counters()
+        yt.collect(loader)
+        assert filling.flush(60)
+        assert bool(served.counters()["shard_requests"]) == is_fetching

@@ -1,14 +1,19 @@
 """Requests to a bucket: where they go, how many there are, and how long any wait can be."""
 
+import shutil
 import signal
 import threading
+import time
 
 import numpy as np
+import psutil
 import pytest
 
 import yt8m_grain as yt
 from tests import programs, records, reference
-from yt8m_grain.stores import files, gcs, retry
+from yt8m_grain.runtime import machine
+from yt8m_grain.stores import files, gcs, loop, ranges, retry, schemes
+from yt8m_grain.stores.failures import RefusedError
 
 
 def test_with_the_emulator_variable_no_credentials_are_sought(served, monkeypatch):
@@ -142,3 +147,46 @@ def test_a_dataset_is_opened_once(stored, config, command, tmp_path, monkeypatch
         words = train if name == "train" else [stored]
         assert command(name, *words, f"num_classes={records.CLASSES}", "max_frames=2").status == 0
     assert len(opened) == 1
+
+
+def test_the_rate_recovers_after_a_429(uploaded, served, stored):
+    path = f"{uploaded(stored)}/manifest.json"
+    served.fail(429, pattern="manifest")
+    for _ in range(12):
+        files.read(path)
+    assert 0 < schemes.store_of(path)._attempts(path)._server._interval < 0.001
+
+
+def test_unsigned_requests_that_are_refused_together_all_try_again(
+    uploaded, served, stored, monkeypatch
+):
+    path = f"{uploaded(stored)}/manifest.json"
+    monkeypatch.setenv("YT8M_GRAIN_TEST", "a store that has not signed yet")
+    store = schemes.store_of(path)
+
+    async def late():
+        await store._credentials.get()
+        sent_at = time.monotonic()
+        refusal = RefusedError(403, "")
+        first = await store._recover(path, refusal, sent_at)
+        await store.stat(path)  # The first request goes again, and is now signed.
+        return first, await store._recover(path, refusal, sent_at)
+
+    assert loop.run(late()) == (True, True)
+    assert not loop.run(store._recover(path, RefusedError(403, ""), time.monotonic()))
+
+
+def test_idle_connections_are_bounded_for_the_process(buckets, served, stored, monkeypatch):
+    monkeypatch.setattr(machine, "descriptor_limit", lambda: 128)
+    port = int(served.address.rpartition(":")[2])
+
+    def connections():
+        return sum(c.raddr[1:] == (port,) for c in psutil.Process().net_connections())
+
+    for number in range(6):
+        shutil.copytree(stored, buckets[1] / f"bucket{number}/data")
+        path = f"gs://bucket{number}/data/manifest.json"
+        group = ranges.RequestGroup([ranges.Request(path, n, n + 1) for n in range(100)]).send()
+        group.wait()
+        assert not group.failed
+    programs.wait_until(lambda: 0 < connections() <= 32, 5)

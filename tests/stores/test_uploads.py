@@ -78,7 +78,7 @@ def test_an_upload_that_arrives_damaged_is_sent_again_or_removed(path, web, moto
         files.write(path, bytes(size))
         assert files.read(path) == bytes(size)
         return
-    with pytest.raises(OSError, match="damaged on its way"):
+    with pytest.raises(yt.DataError, match="damaged on its way"):
         files.write(path, bytes(size))
     with pytest.raises(FileNotFoundError):
         files.read(path)

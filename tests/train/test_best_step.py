@@ -70,3 +70,15 @@ def test_a_rerun_without_the_average_leaves_the_best_score_true(config, tmp_path
         train.train(rows, tmp_path, train.Options(steps=8, ema=decay, keep_best="loss"), rows)
     recorded = json.loads((tmp_path / "best.json").read_text())["value"]
     assert train.evaluate(rows, tmp_path, step="best")["loss"] == pytest.approx(recorded)
+
+
+def test_another_metric_starts_a_search_of_its_own(resume, tmp_path):
+    assert (resume(4), resume(8, "perr")) == (4, 8)  # The gap of step 4 is above every later perr.
+    assert steps(tmp_path) == ["4", "8"]
+
+
+def test_a_step_that_was_evaluated_is_not_evaluated_again(resume, capsys):
+    assert resume(6) == 4
+    assert "step 6" in capsys.readouterr().out
+    resume(8, stop_at=6)  # This would stop a second evaluation of step 6, and with it the run.
+    assert "finished and saved at step 8" in capsys.readouterr().out

@@ -38,6 +38,14 @@ def to_host(array: Any) -> np.ndarray:
     return np.asarray(array)
 
 
+def padded(array: Any, key: str, length: int) -> Any:
+    """An array of a batch that has the time axis, with padding up to at least this length."""
+    if array.ndim < 2 or array.shape[1] >= length:
+        return array
+    widths = [(0, 0), (0, length - array.shape[1]), *[(0, 0)] * (array.ndim - 2)]
+    return array.__array_namespace__().pad(array, widths, constant_values=-(key == "frame_numbers"))
+
+
 def collect(batches: grain.IterDataset[Batch]) -> dict[str, np.ndarray]:
     """Reads all the rows of a finite `load` into memory.
 
@@ -46,6 +54,7 @@ def collect(batches: grain.IterDataset[Batch]) -> dict[str, np.ndarray]:
 
     Returns:
         One NumPy array `[rows, ...]` for each key, without the rows that only fill the last batch.
+        With `length_buckets`, frames are padded to the longest length.
 
     Example:
         >>> yt.collect(yt.load(yt.DataConfig("data/train", 16, feature_names=[])))["labels"].shape
@@ -69,6 +78,8 @@ def collect(batches: grain.IterDataset[Batch]) -> dict[str, np.ndarray]:
                     f"batch[{key!r}] has shape {rows.shape}. To be collected, it needs all "
                     f"{len(real)} rows of the global batch."
                 )
+            if key in pipeline.settled.timed_keys and pipeline.settled.config.length_buckets:
+                rows = padded(rows, key, pipeline.settled.length)
             if key not in arrays:
                 arrays[key] = np.empty((most, *rows.shape[1:]), rows.dtype)
             elif not np.can_cast(rows.dtype, arrays[key].dtype):
@@ -88,7 +99,7 @@ def _real_rows_of_last(batch: Mapping[str, Any], state: object, pipeline: Pipeli
         return to_host(real_rows(batch))
     stream = pipeline.stream
     first = (state["position"] - 1) // stream.batch_size * stream.batch_size
-    positions = stream.batch(first)[pipeline.delivered_rows]
+    positions = pipeline.delivered_positions(first)
     return (positions >= 0) & (positions < stream.length)
 
 
@@ -120,11 +131,13 @@ def merge_windows(
     video, last_start, covered = b"", 0, 0
     pieces: list[np.ndarray] = []
     for identity, start, count, values in _windows(batches, key):
-        if start == 0:
+        # A lone window of `num_windows` starts in the middle of its video.
+        is_lone = not per_frame and identity != video and len(pieces) <= 1
+        if is_lone or (start == 0 and (identity != video or last_start)):
             if pieces:
                 yield video, np.concatenate(pieces)
             video, pieces, covered = identity, [], 0
-        elif identity != video or start <= last_start:
+        elif identity != video or start < last_start:
             raise DataError(f"The windows of {identity!r} are out of order. Set shuffle=False.")
         last_start = start
         if not per_frame:
@@ -145,7 +158,7 @@ def merge_windows(
 def _windows(batches: Iterable[Mapping[str, Any]], key: str) -> Iterator[tuple[Any, ...]]:
     for batch in batches:
         if "segment_start_times" not in batch or "video_ids" not in batch:
-            raise DataError("Merging needs ids: load with window_stride and include_video_id.")
+            raise DataError("Merging needs ids: load windows, with include_video_id.")
         if isinstance(batch["segment_start_times"], StridedStarts):
             raise DataError(
                 "These windows skip frames, so they cannot be merged. Unset frame_stride."

@@ -18,9 +18,9 @@ from yt8m_grain.format import spread
 from yt8m_grain.format.index import TABLES
 from yt8m_grain.loading.load import load
 from yt8m_grain.loading.pipeline import Pipeline
-from yt8m_grain.loading.placement import data_parallel
 from yt8m_grain.loading.read_plan import stored_and_used_bytes
 from yt8m_grain.loading.settle import Settled
+from yt8m_grain.loading.shardings import data_parallel
 from yt8m_grain.loading.stages import Stage
 from yt8m_grain.reading.kernel.tables import SourceKind
 from yt8m_grain.runtime import machine

@@ -12,7 +12,7 @@ from jax.sharding import NamedSharding
 
 from yt8m_grain.analysis.batches import to_host
 from yt8m_grain.errors import DataError
-from yt8m_grain.loading.placement import by_rows
+from yt8m_grain.loading.shardings import by_rows
 
 LOW_BITS = np.uint64(2**32 - 1)
 

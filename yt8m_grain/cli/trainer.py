@@ -50,10 +50,15 @@ def _add_command(commands: Any, name: str, description: str, run: Any) -> argpar
     add("overrides", nargs="*", metavar="KEY=VALUE", help="config fields, such as input_path")
     add("--run-dir", required=True, help="checkpoints and TensorBoard events; shared by all hosts")
     add("--model", help="logistic, moe, dbof or module:Class (default: the run's, or logistic)")
-    add("--distributed", action="store_true", help="join the other hosts of a TPU slice")
+    add(
+        "--distributed",
+        action="store_true",
+        help="join the others of a TPU slice, Slurm or MPI job",
+    )
     add("--coordinator", metavar="HOST:PORT", help="join other hosts at this address")
     add("--num-hosts", type=_count, help="with --coordinator")
     add("--host-id", type=int, help="with --coordinator, from 0")
+    add("--local-devices", type=_numbers, metavar="N,...", help="the GPUs that this process takes")
     parser.set_defaults(run=run, owns_process=False)
     return parser
 
@@ -62,6 +67,10 @@ def _count(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)
+
+
+def _numbers(text: str) -> list[int]:
+    return [int(number) for number in text.split(",")]
 
 
 def _trainer(args: argparse.Namespace) -> Any:
@@ -76,10 +85,16 @@ def _trainer(args: argparse.Namespace) -> Any:
     place = args.coordinator, args.num_hosts, args.host_id
     if place.count(None) not in (0, 3):
         raise DataError("--coordinator, --num-hosts and --host-id go together. Give all three.")
+    if args.local_devices and not (args.coordinator or args.distributed):
+        raise DataError(
+            "--local-devices is for one of several processes. Add --distributed or --coordinator."
+        )
     if args.coordinator:
-        jax.distributed.initialize(*place, cluster_detection_method="deactivate")
+        jax.distributed.initialize(
+            *place, args.local_devices, cluster_detection_method="deactivate"
+        )
     elif args.distributed:
-        jax.distributed.initialize()
+        jax.distributed.initialize(local_device_ids=args.local_devices)
     if args.coordinator or args.distributed:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # JAX's preemption service had taken it over.
     return train

@@ -18,7 +18,7 @@ from yt8m_grain.tables.vocabulary import Vocabulary
 
 Values = PathLike | ArrayLike
 
-_CUT = "segment_labels", "window_stride"
+_CUT = "segment_labels", "window_stride", "num_windows"
 # Each of these settings can have no effect without one of those beside it.
 _NEEDS = {
     "frame_sampling": ("num_sample_frames",),
@@ -27,6 +27,11 @@ _NEEDS = {
     "segment_size": _CUT,
     "context_frames": _CUT,
     "include_video_labels": _CUT,
+}
+# Each of these settings contradicts all of those beside it.
+_EXCLUDES = {
+    "length_buckets": ("num_sample_frames", *_CUT),
+    "num_windows": ("segment_labels", "window_stride"),
 }
 # Long lists are cut short, but not text, since a URL that is cut could keep a part of its secret.
 _SHORT = reprlib.Repr()
@@ -221,6 +226,13 @@ class DataConfig:
         "Videos are cut to this many frames, and padded to it. `None` means the longest video.",
         "resolved",
     )
+    length_buckets: int | Sequence[int] | None = setting(
+        kinds.BUCKETS,
+        None,
+        "Puts videos of similar length into a batch, and pads it only to the next of these "
+        "lengths. A number says how many lengths to choose. The last is always `max_frames`.",
+        "resolved",
+    )
     num_sample_frames: int | None = setting(
         kinds.COUNT, None, "Samples this many frames of each row instead of padding.", "value"
     )
@@ -231,9 +243,10 @@ class DataConfig:
         "resolved",
     )
     frame_sampling: str | None = setting(
-        kinds.choice("random", "run", "uniform", "jittered", "spread"),
+        kinds.choice("random", "run", "uniform", "jittered", "spread", "crop"),
         None,
-        "How `num_sample_frames` are taken: `random`, `run`, `uniform` (evenly spaced), "
+        "How `num_sample_frames` are taken: `random`, `run`, `crop` (a padded run), "
+        "`uniform` (evenly spaced), "
         "`jittered` (a random one from each equal part) or `spread` (nearly even, from a random "
         "frame on). The default follows `sample_random_frames`.",
         "resolved",
@@ -255,6 +268,9 @@ class DataConfig:
         None,
         "Makes a row of every window, with starts this many frames apart.",
         "value",
+    )
+    num_windows: int | None = setting(
+        kinds.COUNT, None, "Makes this many evenly spaced windows of each video.", "value"
     )
     context_frames: int = setting(
         kinds.whole(0), 0, "Extra frames on each side of a segment or window.", "value"
@@ -352,8 +368,8 @@ class DataConfig:
     prefetch_bytes: int | None = setting(
         kinds.whole(0, 2**62),
         None,
-        "The most that prefetched batches may take on this host's devices. The default is about "
-        "1 GiB, but at least one batch.",
+        "The most that prefetched batches may take on each device or, without any, on the host. "
+        "The default is about 1 GiB, but at least one batch, and three on an accelerator.",
         "none",
         per_host=True,
     )
@@ -376,7 +392,12 @@ class DataConfig:
     @property
     def is_cut(self) -> bool:
         """Whether rows are segments or windows, and not whole videos."""
-        return bool(self.segment_labels or self.window_stride)
+        return self.segment_labels or self.has_windows
+
+    @property
+    def has_windows(self) -> bool:
+        """Whether rows are windows."""
+        return bool(self.window_stride or self.num_windows)
 
     @property
     def is_shuffled(self) -> bool:
@@ -398,6 +419,19 @@ class DataConfig:
         return usual_low if low is None else low, usual_high if high is None else high
 
     def _check_combinations(self) -> None:
+        for name, others in _EXCLUDES.items():
+            for other in others:
+                if getattr(self, name) and getattr(self, other):
+                    raise DataError(
+                        f"{name} cannot be used with {other}, which also decides the frames of a "
+                        "row. Leave one of them out."
+                    )
+        is_bounded = isinstance(self.length_buckets, tuple) and isinstance(self.max_frames, int)
+        if is_bounded and self.length_buckets[-1] > self.max_frames:  # type: ignore[index, operator]
+            raise DataError(
+                f"length_buckets is {self.length_buckets}, but max_frames is {self.max_frames}. "
+                "Leave the longer lengths out."
+            )
         if not self.sample_random_frames and self.sampling != "run":
             raise DataError(
                 f"frame_sampling is {self.frame_sampling!r}, but sample_random_frames=False asks "

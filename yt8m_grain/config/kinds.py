@@ -160,6 +160,15 @@ def _joins(value: Any) -> dict[str, str | tuple[Any, Any]]:
     return {_name(key): _pair(pair) for key, pair in value.items()}
 
 
+def _buckets(value: Any) -> int | tuple[int, ...]:
+    if isinstance(value, numbers.Number) or (isinstance(value, str) and "," not in value):
+        return whole(1).clean(value)
+    lengths = tuple(sorted(set(many(whole(1)).clean(value))))
+    if not lengths:
+        raise ValueError
+    return lengths
+
+
 def _frame_limit(value: Any) -> int | str | None:
     return value if value in (None, "auto") else COUNT.clean(value)
 
@@ -200,6 +209,7 @@ JOINS = Kind(
     "{key: folder} or {key: (ids, values)}, each an array or a file", _joins, hashable=False
 )
 LENGTHS = Kind("{name: length}, where a length is at least 1, or None", _lengths, hashable=False)
+BUCKETS = Kind("a count of lengths, or a list of lengths", _buckets)
 FRAME_LIMIT = Kind(f"{COUNT.expected}, None or auto", _frame_limit)
 _DTYPE = choice(
     *("uint8", "int8", "int16", "int32", "int64"),

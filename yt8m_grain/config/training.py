@@ -10,7 +10,7 @@ from yt8m_grain.stores import files
 
 _COUNT = kinds.whole(1, 2**62)
 _FROM_ZERO = kinds.whole(0, 2**62)
-_METRIC = kinds.choice("gap", "hit_at_one", "perr", "map", "loss")
+_METRIC = kinds.choice("gap", "hit_at_one", "hit_at_five", "perr", "map", "loss")
 _ANY = kinds.Kind("anything", lambda value: value)
 
 
@@ -63,7 +63,7 @@ class Options:
     )
     keep: int | None = _option(_COUNT, "How many of the latest checkpoints stay. The default is 3.")
     keep_best: str | None = _option(
-        _METRIC, "Also keeps the step whose gap, hit_at_one, perr, map or loss was best.", "METRIC"
+        _METRIC, "Also keeps the step whose value of this score, such as gap, was best.", "METRIC"
     )
     ema: float | None = _option(
         kinds.NUMBER,

@@ -234,7 +234,14 @@ class Dataset:
         return joined
 
     def __repr__(self) -> str:
-        return f"Dataset({self.path!r})"
+        features = ", ".join(self.schema.default_features())
+        return f"<Dataset({self.path!r}): {len(self):,} videos with {features or 'no features'}>"
+
+    def __dir__(self) -> list[str]:
+        return [
+            *("by_id", "fingerprint", "frame_counts", "ids", "labels", "num_segments", "path"),
+            *("schema", "shard_paths", "skipped", "summary", "videos_with", "vocabulary"),
+        ]
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Lets Grain's own worker processes open the dataset again.

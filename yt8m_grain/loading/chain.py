@@ -10,10 +10,10 @@ import numpy as np
 
 from yt8m_grain.errors import DataError
 from yt8m_grain.loading.placement import Placement
+from yt8m_grain.loading.positions import Positions
 from yt8m_grain.loading.stages import Stage, run
-from yt8m_grain.loading.stream import Positions
 from yt8m_grain.transforms import AddLabels
-from yt8m_grain.transforms.plan import Batch, DropPlan, Transform, plan_of
+from yt8m_grain.transforms.plan import PLAN, Batch, DropPlan, Transform, plan_of
 
 # A block stays below these counts of steps, of rows, and of frame numbers and labels.
 _MOST_STEPS, _MOST_ROWS, _MOST_NUMBERS = 64, 2**14, 2**18
@@ -66,6 +66,14 @@ class PartsOfBlocks(grain.MapDataset[Batch]):
             return self._planned[number]
 
 
+def _cut(batch: Batch, length: int | None) -> Batch:
+    """The planned batch, with only its first frames."""
+    plan = plan_of(batch)
+    assert plan.frames is not None and length
+    plan = plan._replace(frames=plan.frames[:, :length])
+    return {**batch, PLAN: plan, "num_frames": np.minimum(batch["num_frames"], length)}
+
+
 def take_rows(batch: Batch, rows: slice) -> Batch:
     return {key: _take(value, rows) for key, value in batch.items()}
 
@@ -87,12 +95,21 @@ class Chain:
     stages: list[Stage]  # These see one step or, if steps are bundled, a few.
     placement: Placement | None
     identify: list[Stage]  # From positions to ids, if a batch has those of other hosts too.
+    length: int | None = None  # If set, every batch is cut to this many frames.
     wrap: Callable[[Stage], Stage] = lambda stage: stage
 
     def of_padding(self) -> "Chain":
         """The same stages, on a stream that has only padding rows."""
         empty = dataclasses.replace(self.positions.stream, length=0, is_padded=True)
         return dataclasses.replace(self, positions=Positions(empty, self.positions.rows))
+
+    def of_length(self, length: int) -> "Chain":
+        return dataclasses.replace(self, length=length)
+
+    def length_at(self, first: int) -> int | None:
+        """What the batch that starts at a position is cut to, if anything."""
+        blocks = self.positions.blocks
+        return self.length or (blocks.length_at(first) if blocks else None)
 
     def over(self, steps: range, bundled: int = 1) -> grain.MapDataset[list[Batch]]:
         """The batches that start at these positions, in lists of `bundled`.
@@ -110,6 +127,8 @@ class Chain:
         count = -(-len(steps) // bundled)
         bundles: grain.MapDataset[Any]
         bundles = PartsOfBlocks(blocks, count, bundles_per_block, rows * bundled)
+        if self.length or self.positions.blocks:
+            bundles = bundles.map_with_index(lambda n, batch: _cut(batch, self.length_at(steps[n])))
         for stage in _linked([self.wrap(stage) for stage in self.stages]):
             bundles = bundles.map(stage)
         bundles = bundles.map(_SplitBundle(rows, bundled))
@@ -179,7 +198,7 @@ class GlobalIds(grain.transforms.MapWithIndex):
         if not keys:
             return batch
         local = self.chain.positions
-        planned = run(self.chain.identify, local.stream.batch(first))
+        planned = run(self.chain.identify, local.batch(first))
         for key in keys:
             if key not in planned or not np.array_equal(planned[key][local.rows], batch[key]):
                 raise DataError(

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import socket
 from typing import Any
 
 import jax
@@ -13,11 +15,12 @@ from jaxtyping import Int64
 from yt8m_grain.errors import DataError
 from yt8m_grain.loading.pipeline import pipeline_of
 from yt8m_grain.loading.state import shown
-from yt8m_grain.runtime import machine
 
 SAME_CONFIG = "Give every host the same data and config."
-# Where torchrun, Open MPI and Slurm say how many ranks share this machine.
-_LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
+# Where torchrun and Open MPI say how many processes share this machine.
+_LOCAL_COUNTS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
+# Slurm's counts for each node of a step, as in `8(x4),2`. Its other counts need not be set.
+_SLURM_COUNT = re.compile(r"(\d+)(?:\(x(\d+)\))?")
 
 
 def check_hosts(batches: Any) -> None:
@@ -88,9 +91,17 @@ def rows_of(rank: ShardOptions, batch_size: int) -> Int64[np.ndarray, " rows"]:
     return rank.shard_index * share + np.arange(share)
 
 
-def cores_of(rank: ShardOptions) -> int:
-    """This rank's share of the machine. Unless a launcher says otherwise, all ranks are on it."""
-    given = [os.environ.get(name, "") for name in _LOCAL_RANKS]
-    ranks = next((int(count) for count in given if count.isdecimal()), rank.shard_count)
-    # A launcher may already have confined each rank to cores of its own.
-    return min(machine.usable_cores(), max(1, machine.shared_cores() // max(ranks, 1)))
+def processes_here(devices: np.ndarray | None, unless_told: int = 1) -> int:
+    """How many processes of the job share this machine.
+
+    Args:
+        devices: A mesh's devices, if they span hosts. Each of those hosts must then call this.
+        unless_told: The count if neither they nor a launcher say.
+    """
+    if devices is not None:
+        return gather(socket.gethostname(), devices).count(socket.gethostname())
+    given = [os.environ.get(name, "") for name in _LOCAL_COUNTS]
+    by_node = _SLURM_COUNT.findall(os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
+    counts = [count for count, nodes in by_node for _ in range(int(nodes or 1))]
+    given += counts[int(os.environ.get("SLURM_NODEID") or 0) :][:1]
+    return max(1, next((int(count) for count in given if count.isdecimal()), unless_told))

@@ -2,10 +2,11 @@
 
 import collections
 import dataclasses
+import math
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NoReturn
 
 import grain
@@ -15,6 +16,7 @@ import numpy as np
 from yt8m_grain.dataset.dataset import Readers
 from yt8m_grain.dataset.side_features import is_text
 from yt8m_grain.errors import DataError
+from yt8m_grain.loading import checkpointing
 from yt8m_grain.loading import state as states
 from yt8m_grain.loading.chain import Chain
 from yt8m_grain.loading.placement import NO_PROCESSES
@@ -22,12 +24,15 @@ from yt8m_grain.loading.prefetch import BatchMaker, ReadAhead
 from yt8m_grain.loading.settle import Settled
 from yt8m_grain.loading.stages import Stage
 from yt8m_grain.reading.cache import filling
+from yt8m_grain.runtime import machine
 from yt8m_grain.transforms.joins import Join
 from yt8m_grain.transforms.plan import Batch
+from yt8m_grain.transforms.user import UserTransform
 
 _CLOSING_SECONDS = 1.0
 # Keras and others look at a few batches before their real loop.
 _MOST_PEEKED = 8
+Spec = dict[str, jax.ShapeDtypeStruct]
 
 
 class Pipeline(grain.IterDataset[Batch]):
@@ -44,12 +49,13 @@ class Pipeline(grain.IterDataset[Batch]):
         settled: Settled,
         chain: Chain,
         readers: Readers,
-        has_user_transforms: bool,
-        cores: int,
+        processes: int,
+        allows_changes: bool,
     ) -> None:
         super().__init__()
         self.settled, self.readers = settled, readers
         self._config, self._chain = settled.config, chain
+        self.allows_changes = allows_changes
         self._expected_bytes = settled.batch_bytes(chain.positions.count)
         self.stream = settled.stream
         self.fingerprint = states.fingerprint_of(settled)
@@ -58,22 +64,29 @@ class Pipeline(grain.IterDataset[Batch]):
         self.classes = settled.classes.columns
         self._batches_read = 0
         self._has_ended = False
-        self._cores = self._config.num_workers or cores
-        self._has_user_transforms = has_user_transforms
+        self._processes = processes
+        self._cores = self._config.num_workers or machine.cores_of(processes)
+        self._has_user_transforms = any(isinstance(stage, UserTransform) for stage in chain.stages)
         # A user's transform sees one batch at a time, and joins and strings can have any size.
         has_strings = any(feature.is_string for feature in settled.features)
         has_strings |= any(is_text(side.field) for side in settled.sides)
-        self._is_predictable = not (has_user_transforms or has_strings or self._config.joins)
-        self._spec: dict[str, jax.ShapeDtypeStruct] | None = None
+        self._is_predictable = not (
+            self._has_user_transforms or has_strings or self._config.joins or chain.positions.blocks
+        )
+        self._specs: list[Spec] = []
+        self._held_bytes = 0  # What a batch that waits takes on a device, once that is measured.
 
     def __iter__(self) -> "BatchIterator":
         return BatchIterator(self)
 
-    @property
-    def delivered_rows(self) -> slice | np.ndarray:
-        """The rows of each global batch that a batch has: all of them, or one rank's."""
-        rows = self._chain.positions.rows
-        return slice(None) if rows is None or self._chain.placement else rows
+    def delivered_positions(self, first: int) -> np.ndarray:
+        """The positions of the rows that a batch has: all those of the step, or one rank's."""
+        positions = self._chain.positions
+        return (
+            positions.batch(first)
+            if self._chain.placement
+            else positions.map(range(first, first + 1))
+        )
 
     def note_batch(self) -> None:
         self._batches_read += 1
@@ -112,6 +125,7 @@ class Pipeline(grain.IterDataset[Batch]):
             **{name: getattr(config, name) for name in fields},
             **self.fingerprint,
             "feature_names": self.settled.names,
+            "length_buckets": self.settled.lengths,
             "num_classes": self.settled.classes.count,
             "classes": self.classes.tolist() if config.classes else None,
             "label_field": config.label_field,
@@ -127,38 +141,67 @@ class Pipeline(grain.IterDataset[Batch]):
         if self.must_wait():
             ahead = ahead.for_requests(max(self._chain.positions.count // self.stream.repeats, 1))
         elif may_bundle and self._is_predictable and budget is None:
-            ahead = ahead.in_bundles(self._expected_bytes)
-        if budget is None:
-            ahead = ahead.within_usual_memory(self._expected_bytes)
+            ahead = ahead.in_bundles(self._host_bytes())
+        placement = self._chain.placement
+        if budget is not None:
+            ahead = ahead.at_most(0 if self.needs_size else budget // self._held_bytes)
+        elif placement and placement.program:
+            ahead = ahead.within_device_memory(self._held_bytes)
         else:
-            ahead = ahead.at_most(0 if self.needs_size else budget // self._bytes())
+            parts = placement.parts if placement else 1
+            ahead = ahead.within_usual_memory(self._expected_bytes * self._processes // parts)
         bundles = self._chain.over(self.stream.steps(position), ahead.bundled)
-        return BatchMaker(bundles, self._cores, ahead)
+        return BatchMaker(bundles, self._cores, ahead, has_many_sizes=len(self.settled.lengths) > 1)
+
+    def _host_bytes(self) -> int:
+        """About what the threads write for one batch."""
+        placement = self._chain.placement
+        if placement and placement.program:
+            return self._held_bytes * placement.parts
+        return self._expected_bytes
+
+    def finish(self, batch: Batch) -> Batch:
+        """Makes a batch of the threads what the user gets."""
+        return self._chain.placement.finish(batch) if self._chain.placement else batch
 
     @property
     def needs_size(self) -> bool:
         """Whether `prefetch_bytes` cannot be kept until a batch has shown its size."""
-        return self._config.prefetch_bytes is not None and self._spec is None
+        return self._config.prefetch_bytes is not None and not self._held_bytes
 
-    def measure(self, batch: Batch | None = None) -> dict[str, jax.ShapeDtypeStruct]:
-        """Notes the shapes of a batch. Without one, it makes one for that."""
-        if batch is None:
-            # A batch of padding reads no record, but a user's transform may not expect it.
-            chain = self._chain if self._has_user_transforms else self._chain.of_padding()
-            batch = BatchMaker(chain.over(range(1)), 1, ReadAhead())[0][0]
-        self._spec = spec = jax.tree.map(_spec, batch)
-        return spec
+    def note_size(self, batch: Batch) -> None:
+        """Takes a batch of the threads, and notes what one of the full length would take."""
+        if self._chain.positions.blocks:
+            self.measure()
+        else:
+            self._held_bytes = _device_bytes(batch)
 
-    def _bytes(self) -> int:
-        """What one batch takes on this host's devices, with the codes that it is made from."""
-        placement = self._chain.placement
-        made = sum(map(_local_bytes, jax.tree.leaves(self._spec)))
-        return max(1, made + (placement.staged_bytes if placement else 0))
+    def measure(self) -> None:
+        """Makes a batch of each length, and notes the shapes and the size."""
+        # A batch of padding reads no record, but a user's transform may not expect it.
+        chain = self._chain if self._has_user_transforms else self._chain.of_padding()
+        specs = []
+        for length in self.settled.lengths:
+            batch = BatchMaker(chain.of_length(length).over(range(1)), 1, ReadAhead())[0][0]
+            specs.append(jax.tree.map(_spec, self.finish(batch)))
+        self._specs, self._held_bytes = specs, _device_bytes(batch)
 
     @property
-    def element_spec(self) -> dict[str, jax.ShapeDtypeStruct]:
+    def element_specs(self) -> list[Spec]:
+        """The `element_spec` of each length that a batch can have, from the shortest on."""
+        if not self._specs:
+            self.measure()
+        return self._specs
+
+    @property
+    def element_spec(self) -> Spec:
         """The shape, type and sharding of each key. With `transforms`, this reads one batch."""
-        return self._spec or self.measure()
+        return self.element_specs[-1]
+
+    def spec_at(self, position: int) -> Spec:
+        """The `element_spec` of the batch that starts at a position."""
+        length = self._chain.length_at(position) or self.settled.length
+        return self.element_specs[self.settled.lengths.index(length)]
 
     @property
     def _element_spec(self) -> Any:
@@ -178,6 +221,14 @@ class Pipeline(grain.IterDataset[Batch]):
 
     def __str__(self) -> str:
         return f"yt8m_grain.load({self.settled.dataset.path!r})"
+
+    def __repr__(self) -> str:
+        sizes = f"{self.steps_per_epoch:,} steps of {self.stream.batch_size:,} rows per epoch"
+        return f"<{self}: {sizes}>"
+
+    def __dir__(self) -> list[str]:
+        own = "rows_per_epoch", "steps_per_epoch", "classes", "element_spec", "element_specs"
+        return [*own, "map"]
 
 
 class BatchIterator(grain.DatasetIterator[Batch]):
@@ -210,11 +261,13 @@ class BatchIterator(grain.DatasetIterator[Batch]):
             if self._is_new:
                 self._pipeline.check_new_loop()
             self._is_new = False
-            batch = self._next_batch()
+            made = self._next_batch()
+            batch = self._pipeline.finish(made)
+            self._ready.popleft()
             self._position = stream.after(self._position)
             self._pipeline.note_batch()
             if self._measures:
-                self._pipeline.measure(batch)
+                self._pipeline.note_size(made)
             # The many threads that hide a bucket's latency would slow down reading from the cache.
             if self._measures or self._waits != self._pipeline.must_wait():
                 self._restart()
@@ -233,7 +286,7 @@ class BatchIterator(grain.DatasetIterator[Batch]):
                 self._restart()  # The position stays, so the next call tries the same rows again.
                 if not is_uncertain:
                     raise
-        return self._ready.popleft()
+        return self._ready[0]
 
     def start_prefetch(self) -> None:
         """Starts making batches now, and not at the first `next`."""
@@ -261,10 +314,21 @@ class BatchIterator(grain.DatasetIterator[Batch]):
         with self._lock:
             pipeline = self._pipeline
             self._position = states.position_of(
-                state, pipeline.settled, pipeline.fingerprint, allow_changes
+                state,
+                pipeline.settled,
+                pipeline.fingerprint,
+                allow_changes or pipeline.allows_changes,
             )
             self._is_new = False
             self._restart()
+
+    async def save(self, directory: Any) -> Awaitable[None]:
+        """Lets Orbax's v1 API save the state. It is one file, since all hosts have the same."""
+        return checkpointing.write(directory, self.get_state())
+
+    async def load(self, directory: Any) -> Awaitable[None]:
+        """Lets Orbax's v1 API restore the state, on any number of hosts."""
+        return checkpointing.read(directory, self.set_state)
 
     def close(self) -> None:
         """Stops the threads."""
@@ -278,6 +342,12 @@ class BatchIterator(grain.DatasetIterator[Batch]):
 
     def __str__(self) -> str:
         return "BatchIterator"
+
+    def __repr__(self) -> str:
+        return f"<an iterator of {self._pipeline}, at row {self._position:,}>"
+
+    def __dir__(self) -> list[str]:
+        return ["get_state", "set_state", "start_prefetch", "close"]
 
     def _check_usable(self) -> None:
         self._check_process()
@@ -325,8 +395,10 @@ def _spec(value: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=getattr(array, "sharding", None))
 
 
-def _local_bytes(spec: jax.ShapeDtypeStruct) -> int:
-    if spec.sharding is None:
-        return spec.size * spec.dtype.itemsize
-    share = int(np.prod(spec.sharding.shard_shape(spec.shape)))
-    return share * spec.dtype.itemsize * len(spec.sharding.addressable_devices)
+def _device_bytes(batch: Batch) -> int:
+    """What a batch takes on each device or, if it is not on any, on the host."""
+    specs = jax.tree.leaves(jax.tree.map(_spec, batch))
+    placed = [spec for spec in specs if spec.sharding]
+    shapes = [s.sharding.shard_shape(s.shape) if placed else s.shape for s in placed or specs]
+    sizes = [math.prod(shape) * s.dtype.itemsize for shape, s in zip(shapes, placed or specs)]
+    return max(1, sum(sizes))

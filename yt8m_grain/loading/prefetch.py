@@ -14,6 +14,8 @@ _MAX_THREADS = 16
 # Batches that wait, beyond one for each thread. More would only smooth rare stalls.
 _READY = 2
 _USUAL_PREFETCH_BYTES = 2**30
+# With these many, one batch can be read while another is transferred and a third is ready.
+_FEWEST_ON_DEVICE = 3
 # Small batches are made several at a time, up to this size and this count.
 _BUNDLE_BYTES, _MOST_BUNDLED = 48 * 2**20, 16
 # To hide a bucket's latency, about this many videos are requested ahead.
@@ -56,6 +58,10 @@ class ReadAhead(NamedTuple):
         fitting = _USUAL_PREFETCH_BYTES // (self.bundled * batch_bytes)
         return self.at_most(max(1, fitting))
 
+    def within_device_memory(self, batch_bytes: int) -> "ReadAhead":
+        fitting = _USUAL_PREFETCH_BYTES // (self.bundled * batch_bytes)
+        return self.at_most(max(_FEWEST_ON_DEVICE, fitting))
+
     def at_most(self, depth: int) -> "ReadAhead":
         depth = min(self.depth, depth)
         return self._replace(threads=min(self.threads, depth), depth=depth)
@@ -64,11 +70,17 @@ class ReadAhead(NamedTuple):
 class BatchMaker(grain.MapDataset[list[Batch]]):
     """Makes each bundle of batches on one of `cores` cores, in buffers that are reused."""
 
-    def __init__(self, parent: grain.MapDataset[list[Batch]], cores: int, ahead: ReadAhead) -> None:
+    def __init__(
+        self,
+        parent: grain.MapDataset[list[Batch]],
+        cores: int,
+        ahead: ReadAhead,
+        has_many_sizes: bool = False,
+    ) -> None:
         super().__init__(parent)
         self._batches, self.ahead = parent, ahead
         self._team = threads.Team(cores)
-        self._pool = buffers.Pool(spares=2 * ahead.depth + 8)
+        self._pool = buffers.Pool(spares=2 * ahead.depth + 8, rounds_up=has_many_sizes)
 
     def prefetched(self) -> grain.DatasetIterator[list[Batch]]:
         return iter(self.to_iter_dataset(grain.ReadOptions(self.ahead.threads, self.ahead.depth)))

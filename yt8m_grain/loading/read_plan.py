@@ -12,8 +12,8 @@ from yt8m_grain.dataset.dataset import Dataset, Readers
 from yt8m_grain.errors import tell, warn
 from yt8m_grain.format.index import RecordKind
 from yt8m_grain.format.shard_writer import SEGMENT_FRAMES
+from yt8m_grain.loading.positions import Positions
 from yt8m_grain.loading.settle import Settled
-from yt8m_grain.loading.stream import Positions
 from yt8m_grain.reading.cache import storage
 from yt8m_grain.reading.cache.filling import Cache
 from yt8m_grain.reading.cache.pieces import Pieces
@@ -46,23 +46,22 @@ class _Usage(NamedTuple):
     by_this: Float[np.ndarray, " records"]
     may_be_read: Bool[np.ndarray, " records"]
 
-    @property
-    def bytes_here(self) -> int:
-        sizes = self.dataset.index.column(self.table, "size")
-        return int(sizes[self.may_be_read].sum(dtype=np.int64))
+    def bytes_of(self, records: Bool[np.ndarray, " records"]) -> int:
+        return int(self.dataset.index.column(self.table, "size")[records].sum(dtype=np.int64))
 
     @property
     def is_small(self) -> bool:
         return bool(self.dataset.index.column(self.table, "size").mean() < _SMALL_RECORD_BYTES)
 
 
-def plan_reads(settled: Settled, positions: Positions, ways: int) -> Readers:
+def plan_reads(settled: Settled, positions: Positions, ways: int, processes: int) -> Readers:
     """Makes readers that know this host's part, and says what the cache will hold.
 
     Args:
         settled: What is loaded.
         positions: This host's share of the stream.
         ways: The count of devices that split the batch.
+        processes: The count of the job's processes that share this machine's page cache.
     """
     tables = {(settled.dataset.home(name), table): name for name, table in _tables(settled)}
     stored = [shard for home, table in tables for shard in home.shards(table)]
@@ -70,7 +69,7 @@ def plan_reads(settled: Settled, positions: Positions, ways: int) -> Readers:
     plans = dict.fromkeys(tables, ReadPlan(all_fits))
     if not all_fits or any(shard.cache_folder for shard in stored):
         usages = [_usage(settled, name, table, positions) for (_, table), name in tables.items()]
-        in_memory = ReadPlan(True) if all_fits else _plan_memory(usages, settled)
+        in_memory = ReadPlan(True) if all_fits else _plan_memory(usages, settled, processes)
         plans = dict(zip(tables, _plan_cache(usages, in_memory, settled, positions, ways)))
     return {
         (home, table): RecordReader(home.index, table, home.shards(table), plan)
@@ -107,7 +106,7 @@ def _usage(settled: Settled, name: str, table: RecordKind, positions: Positions)
         return np.minimum(found, 1).astype(np.float32)
 
     def here(counts: np.ndarray) -> np.ndarray:
-        return _rows_here(counts, positions, settled.config.is_shuffled)
+        return _rows_here(counts, positions, settled.mixes_rows)
 
     by_all = per_record(np.diff(before))
     by_this = reach = per_record(np.diff(here(before)))
@@ -150,9 +149,11 @@ def stored_and_used_bytes(settled: Settled) -> tuple[int, int]:
     return size, kept
 
 
-def _plan_memory(usages: list[_Usage], settled: Settled) -> ReadPlan:
-    size = sum(usage.bytes_here for usage in usages)
-    fits = machine.fits_in_memory(size)
+def _plan_memory(usages: list[_Usage], settled: Settled, processes: int) -> ReadPlan:
+    # The other processes read other parts of the same records, or the same parts.
+    here = sum(usage.bytes_of(usage.may_be_read) for usage in usages)
+    by_all = sum(usage.bytes_of(usage.by_all > 0) for usage in usages)
+    fits = machine.fits_in_memory(min(processes * here, by_all))
     stored, used = stored_and_used_bytes(settled)
     # Small records share pages, windows come back to theirs, and a narrow feature may fit.
     gains_by_cache = settled.config.is_cut or 2 * used < stored or any(u.is_small for u in usages)
@@ -176,7 +177,7 @@ def _plan_cache(
     room = (cache.limit - sum(others.values()) - least) // len(cached)
     ours: dict[int, int] = {}
     for usage, whole, packed in zip(cached, wholes, packeds):
-        pieces = _with_neighbours(usage, whole, packed, room, settled.config.is_shuffled)
+        pieces = _with_neighbours(usage, whole, packed, room, settled.mixes_rows)
         names = _sizes_by_name(usage.dataset, pieces)
         cache.pin(pieces, names)
         ours |= {storage.key_of(name): size for name, size in names.items()}

@@ -3,6 +3,7 @@ wrong is refused here.
 """
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,15 @@ from yt8m_grain.dataset.side_features import SideFeature
 from yt8m_grain.errors import DataError
 from yt8m_grain.loading.stream import Stream
 from yt8m_grain.runtime import machine
-from yt8m_grain.selection import choice, classes, features, joining, lengths, weighing
+from yt8m_grain.selection import (
+    bucket_lengths,
+    choice,
+    classes,
+    features,
+    joining,
+    lengths,
+    weighing,
+)
 from yt8m_grain.transforms import ExplodeSegments, WholeVideos
 from yt8m_grain.transforms.order import WeighRows
 from yt8m_grain.transforms.plan import PLAN, STANDARD_KEYS, range_key
@@ -62,7 +71,7 @@ class Settled:
     @property
     def has_frames(self) -> bool:
         if not self.features:
-            return bool(self.config.window_stride)
+            return bool(self.config.has_windows or self.config.length_buckets)
         return any(feature.has_frames for feature in self.features)
 
     @property
@@ -71,11 +80,29 @@ class Settled:
 
     @property
     def length(self) -> int:
-        """`T`, the frames of every row."""
+        """`T`, the frames of every row. With `length_buckets`, it is the most."""
         config = self.config
         widened = config.segment_size + 2 * config.context_frames
         padded = -(-(widened if config.is_cut else self.rows.max_frames) // self.frame_stride)
         return (config.num_sample_frames or padded) if self.has_frames else 1
+
+    @functools.cached_property
+    def lengths(self) -> list[int]:
+        """Each `T` that a batch can have, ascending."""
+        if not self.config.length_buckets:
+            return [self.length]
+        frames = bucket_lengths.settle(self.config.length_buckets, self.rows)
+        return sorted({-(-count // self.frame_stride) for count in frames})
+
+    @property
+    def timed_keys(self) -> set[str]:
+        """The keys of a batch that have the time axis, if it has them."""
+        return {"video_matrix", "frame_numbers", *(feature.name for feature in self.numeric)}
+
+    @property
+    def mixes_rows(self) -> bool:
+        """Whether the rows leave their stored order."""
+        return bool(self.config.is_shuffled or self.config.length_buckets)
 
     def range_of(self, feature: Feature) -> tuple[float, float]:
         """What this feature's codes stand for, if it has codes."""
@@ -124,13 +151,15 @@ def settle(config: DataConfig) -> Settled:
 
 def _streams(config: DataConfig, dataset: Dataset, loaded: Sequence[Feature]) -> list[str]:
     """The features whose frames give a video its length."""
-    if not loaded and (config.min_frames or config.window_stride):
+    if not loaded and (config.min_frames or config.has_windows or config.length_buckets):
         # With labels only, the rows are still those that the usual features would give.
         loaded = choose_features(dataset, features.usual_names(config, dataset))
     streams = [feature.name for feature in loaded if feature.has_frames]
     needs_frames = {
         "min_frames": config.min_frames,
         "window_stride": config.window_stride,
+        "num_windows": config.num_windows,
+        "length_buckets": config.length_buckets,
         "frame_stride": loaded and config.frame_stride not in (None, 1),
     }
     for option, is_set in needs_frames.items():
@@ -166,6 +195,7 @@ def _rows(
             **shared,
             segment_size=config.segment_size,
             window_stride=config.window_stride,
+            num_windows=config.num_windows,
             context_frames=config.context_frames,
             rated_classes=required if config.segment_labels else None,
         )

@@ -32,7 +32,7 @@ def identify(settled: Settled) -> Iterator[Stage]:
     if settled.weights:
         yield settled.weights
     yield settled.rows
-    if settled.frame_stride > 1:
+    if settled.frame_stride > 1 and config.sampling != "crop":
         yield t.StrideFrames(settled.frame_stride)
 
 
@@ -42,7 +42,8 @@ def plan(settled: Settled) -> Iterator[Stage]:
     if config.include_video_id:
         yield t.AddIds(dataset)
     if config.num_sample_frames and settled.has_frames:
-        yield t.SampleFrames(settled.length, method=config.sampling)
+        stride = settled.frame_stride if config.sampling == "crop" else 1
+        yield t.SampleFrames(settled.length, method=config.sampling, stride=stride)
     else:
         yield t.PadFrames(settled.length)
     for key in _label_keys(settled):

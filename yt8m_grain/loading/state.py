@@ -12,7 +12,7 @@ from yt8m_grain.config.data_config import DataConfig
 from yt8m_grain.dataset.releases import USUAL_FRAMES
 from yt8m_grain.errors import DataError, warn
 from yt8m_grain.loading.settle import Settled
-from yt8m_grain.loading.stream import ENDLESS
+from yt8m_grain.loading.stream import ENDLESS, Stream
 
 Fingerprint = dict[str, str | int | float]
 
@@ -21,6 +21,7 @@ _OUTCOMES = {"chosen_videos": "the chosen videos", "row_weights": "the rows' wei
 # These only explain a changed outcome. Other values with the same outcome give the same stream.
 _OF_WEIGHTS = ("class_balance", "classes", "input_weights", "label_field", "video_weights")
 _EXPLANATORY = (*_OF_WEIGHTS, "include_ids", "exclude_ids")
+LAST_ROW = "the count of rows in all epochs"
 # What an absent entry stands for, where that is not the field's default.
 _USUAL = {"max_frames": USUAL_FRAMES, "frame_stride": 1, "align_frames": "cut", "shuffle": False}
 _HASH = re.compile(r"[0-9a-f]{32}(,[0-9a-f]{32})*")
@@ -98,6 +99,7 @@ _RESOLVED: dict[str, Callable[[Settled], Any]] = {
     "max_frames": lambda settled: settled.rows.max_frames,
     "sample_random_frames": lambda settled: settled.config.sampling != "run",
     "frame_sampling": _frame_sampling,
+    "length_buckets": lambda settled: True if settled.config.length_buckets else None,
     "frame_stride": lambda settled: settled.frame_stride,
     "align_frames": lambda settled: settled.config.align_frames,
     "folds": lambda settled: _listed(settled.config.folds),
@@ -133,7 +135,16 @@ def fingerprint_of(settled: Settled) -> Fingerprint:
         entries["chosen_videos"] = _hashed(settled.rows.videos.astype("<i8"))
     if settled.weights:
         entries["row_weights"] = _hashed(settled.weights.totals)
+    if settled.config.length_buckets:
+        entries |= _of_blocks(settled.stream)
     return entries
+
+
+def _of_blocks(stream: Stream) -> Fingerprint:
+    """What decides which rows are sorted together. A finite stream may cut its last block short."""
+    end = stream.length - stream.length % stream.batch_size * stream.drop_remainder
+    is_cut_short = stream.length != ENDLESS and end % stream.block_rows
+    return {"global_batch_size": stream.batch_size} | ({LAST_ROW: end} if is_cut_short else {})
 
 
 def of_version_1(settled: Settled, ours: Fingerprint) -> Fingerprint:
@@ -156,7 +167,7 @@ def _effective(entries: Fingerprint, settled: Settled) -> Fingerprint:
         idle.add("frame_stride")
     if "num_sample_frames" not in entries:
         idle |= {"frame_sampling", "sample_random_frames"}
-    if entries.keys().isdisjoint({"segment_labels", "window_stride"}):
+    if entries.keys().isdisjoint({"segment_labels", "window_stride", "num_windows"}):
         idle.add("segment_size")
     if "sample_ratio" not in entries:
         idle.add("sample_seed")
@@ -185,6 +196,11 @@ def _remedy(names: list[str], before: Fingerprint, settled: Settled) -> str:
     if "feature_names" in names and "feature_names" not in before:
         settings["feature_names"] = list(settled.dataset.schema.default_features())
     listed = " and ".join(f"{name}={value!r}" for name, value in settings.items())
+    if "length_buckets" in before and {"global_batch_size", LAST_ROW} & set(names):
+        return (
+            "With length_buckets, the order depends on global_batch_size, and that of the last "
+            "steps on num_epochs too. Restore those settings"
+        )
     return f"Restore those settings, with {listed}" if listed else "Restore those settings"
 
 
@@ -204,6 +220,10 @@ def position_of(state: Any, settled: Settled, ours: Fingerprint, allow_changes: 
     now = _effective(of_version_1(settled, ours) if version == 1 else ours, settled)
     before = _effective(theirs, settled)
     names = sorted(name for name in before.keys() | now.keys() if before.get(name) != now.get(name))
+    if LAST_ROW in names:
+        end = min(int(entries.get(LAST_ROW, ENDLESS)) for entries in (before, now))
+        if position <= end - end % settled.stream.block_rows:  # That block has not begun.
+            names.remove(LAST_ROW)
     # Version 1 has no outcomes, so all of its entries count.
     if not names or (version > 1 and set(names) <= set(_EXPLANATORY)):
         return position
@@ -212,7 +232,7 @@ def position_of(state: Any, settled: Settled, ours: Fingerprint, allow_changes: 
     if not allow_changes:
         error = OtherStreamError(
             f"The state is of another stream: {changes}. {_remedy(names, before, settled)}, or "
-            "pass allow_changes=True to continue from the same position of the new stream."
+            "pass allow_changes=True to load, to continue from the same position of the new stream."
         )
         error.changes = changes
         raise error

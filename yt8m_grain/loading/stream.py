@@ -1,4 +1,4 @@
-"""The positions of the stream, and which of them each step and each host takes."""
+"""The positions of the stream, and which of them each step takes."""
 
 import dataclasses
 
@@ -7,9 +7,9 @@ from jaxtyping import Int64
 
 from yt8m_grain.config.data_config import DataConfig
 from yt8m_grain.errors import DataError
-from yt8m_grain.transforms.plan import Transform
 
 ENDLESS = 2**62
+_BLOCK_STEPS = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +59,12 @@ class Stream:
         whole, rest = divmod(self.rows_per_epoch, self.batch_size)
         return max(1, whole + bool(rest and not self.drop_remainder))
 
+    @property
+    def block_rows(self) -> int:
+        """How many rows `length_buckets` sorts together."""
+        whole_steps = max(1, self.rows_per_epoch // self.batch_size)
+        return min(_BLOCK_STEPS, whole_steps) * self.batch_size
+
     def steps(self, position: int) -> range:
         """The first position of every batch from `position` on."""
         stop = self.length - (self.batch_size - 1 if self.drop_remainder else 0)
@@ -78,19 +84,3 @@ class Stream:
         """The count of rows that have been handed over, this many steps after `position`."""
         position += steps * self.batch_size
         return min(position, self.length) if self.is_padded else position
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Positions(Transform):
-    """Turns the first positions of some steps into those of this host's `rows` of each batch."""
-
-    stream: Stream
-    rows: Int64[np.ndarray, " rows"] | None
-
-    @property
-    def count(self) -> int:
-        return self.stream.batch_size if self.rows is None else len(self.rows)
-
-    def map(self, steps: range) -> Int64[np.ndarray, " rows"]:
-        rows = slice(None) if self.rows is None else self.rows
-        return np.concatenate([self.stream.batch(first)[rows] for first in steps])

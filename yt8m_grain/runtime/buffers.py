@@ -26,10 +26,12 @@ class Pool:
 
     Every NumPy view and every `jax.Array` over a buffer keeps the array that `take` made alive.
     Only that array's finalizer returns the buffer, so a batch that is still held never changes.
+
+    With `rounds_up`, buffers have sizes that are powers of two, so that each serves many arrays.
     """
 
-    def __init__(self, spares: int) -> None:
-        self._spares = spares
+    def __init__(self, spares: int, rounds_up: bool = False) -> None:
+        self._spares, self._rounds_up = spares, rounds_up
         self._free: dict[int, collections.deque[mmap.mmap]] = {}
         self._lock = threading.Lock()
 
@@ -44,12 +46,13 @@ class Pool:
         return free
 
     def take(self, size: int) -> np.ndarray:
-        free = self._spares_of(size)
+        room = 1 << (size - 1).bit_length() if self._rounds_up else size
+        free = self._spares_of(room)
         try:
             buffer = free.pop()
         except IndexError:
-            buffer = self._allocate(size)
-        owner = np.frombuffer(buffer, np.uint8)
+            buffer = self._allocate(room)
+        owner = np.frombuffer(buffer, np.uint8, size)
         weakref.finalize(owner, _give_back, weakref.ref(free), buffer).atexit = False
         return owner
 

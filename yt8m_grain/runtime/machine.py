@@ -21,6 +21,11 @@ def shared_cores() -> int:
     return min([os.cpu_count() or 1, *(math.ceil(quota / period) for quota, period in quotas)])
 
 
+def cores_of(processes: int) -> int:
+    """The share of one of a machine's processes. A launcher may have confined it already."""
+    return min(usable_cores(), max(1, shared_cores() // processes))
+
+
 def usable_memory() -> int:
     """The most bytes that this process could hold."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]

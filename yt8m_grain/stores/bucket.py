@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from yt8m_grain.errors import DataError, ExplainedError
-from yt8m_grain.stores import failures, loop, retry
+from yt8m_grain.stores import clients, failures, loop, retry
 from yt8m_grain.stores.retry import Attempts
 from yt8m_grain.stores.store import CHUNK_BYTES, NO_RETRIES, Chunk, FileInfo, Listing, Store
 
@@ -72,6 +72,10 @@ class Credentials:
             await asyncio.shield(self._renewing(looks_again=True))
         return self._changed_at >= sent_at
 
+    def were_absent(self, sent_at: float) -> bool:
+        """Whether a request of this time may have been unsigned."""
+        return not self._grant.secret or self._changed_at >= sent_at
+
     def _renewing(self, looks_again: bool) -> "asyncio.Task[Secret]":
         if self._task is None or self._task.done():
             self._task = loop.shared(self._renew(looks_again))
@@ -99,9 +103,6 @@ class Bucket(Store):
     def __init__(self) -> None:
         super().__init__()
         self._credentials = Credentials(self._grant)
-        # obstore's stores, by bucket and time limit, and the secret that they sign with.
-        self._clients: dict[tuple[str, float], Any] = {}
-        self._secret: Secret = {}
 
     def _grant(self, looks_again: bool) -> Grant:
         raise NotImplementedError
@@ -109,6 +110,10 @@ class Bucket(Store):
     def _address(self, bucket: str) -> str:
         """The server that has the bucket."""
         raise NotImplementedError
+
+    def _region(self, bucket: str) -> str:
+        """The bucket's region, if requests are signed for one."""
+        return ""
 
     def _make_client(
         self, bucket: str, is_signed: bool, provider: Callable[[], Any], options: Any, retries: Any
@@ -119,16 +124,18 @@ class Bucket(Store):
     async def _open(self, path: str, attempts: Attempts) -> tuple[Any, str]:
         """obstore's store for an attempt, and the file's key in it."""
         secret = await self._credentials.get()
-        if secret != self._secret:
-            self._secret, self._clients = secret, {}
         bucket, key = bucket_and_key(path)
         silence = attempts.silence
-        if (bucket, silence) not in self._clients:
-            options = self._client_options(self._address(bucket), silence)
-            self._clients[bucket, silence] = self._make_client(
+
+        def make(bounds: dict[str, str]) -> Any:
+            options = self._client_options(self._address(bucket), silence) | bounds
+            return self._make_client(
                 bucket, bool(secret), lambda: secret | {"expires_at": None}, options, NO_RETRIES
             )
-        return self._clients[bucket, silence], key
+
+        return clients.get(
+            (self, bucket, self._region(bucket), silence, *secret.values()), make
+        ), key
 
     async def _call(self, path: str, method: Callable[[Any, str], Any]) -> Any:
         async def attempt(attempts: Attempts) -> Any:

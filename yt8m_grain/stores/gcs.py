@@ -65,7 +65,8 @@ class GoogleStore(Bucket):
         return _new_token(self._found) if self._found else Grant({})
 
     async def _recover(self, path: str, refusal: RefusedError, sent_at: float) -> bool:
-        may_help = refusal.status == 401 or (refusal.status in (400, 403) and not self._secret)
+        was_unsigned = self._credentials.were_absent(sent_at)
+        may_help = refusal.status == 401 or (refusal.status in (400, 403) and was_unsigned)
         return may_help and await self._credentials.replace(sent_at)
 
     def _remedy(self, refusal: RefusedError) -> str:

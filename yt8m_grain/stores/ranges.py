@@ -11,13 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from yt8m_grain.runtime import machine, threads
-from yt8m_grain.stores import loop, retry, schemes
+from yt8m_grain.runtime import threads
+from yt8m_grain.stores import clients, loop, retry, schemes
 from yt8m_grain.stores.failures import TransientError
 from yt8m_grain.stores.retry import Attempts
 from yt8m_grain.stores.store import Store
 
-_MAX_REQUESTS = 256
 # The bytes in flight grow while requests are quick and shrink when they are slow. That way, on a
 # slow line, the first batch does not share the line with later ones.
 _LEAST_BYTES, _FIRST_BYTES, MAX_BYTES = 2**22, 2**25, 2**28
@@ -112,7 +111,7 @@ class _Queue:
     def __init__(self) -> None:
         self._waiting: collections.deque[_Read] = collections.deque()
         self._running: set[_Read] = set()
-        self._most_running = _MAX_REQUESTS
+        self._most_running = clients.most_requests()
         self._bytes = 0
         self._window = _FIRST_BYTES
         self._is_ticking = False
@@ -122,7 +121,7 @@ class _Queue:
 
     def add(self, reads: Sequence[_Read]) -> None:
         self._waiting.extend(reads)
-        self._most_running = min(_MAX_REQUESTS, machine.descriptor_limit() // 4)
+        self._most_running = clients.most_requests()
         self._start_some()
         if not self._is_ticking:
             self._tick()

@@ -124,7 +124,7 @@ class S3Store(Bucket):
             named = re.search(r"<Region>([\w-]+)</Region>", refusal.text)
             region = named[1] if named else await loop.in_thread(self._ask_region, bucket)
             if region != self._region(bucket):
-                self._regions[bucket], self._clients = region, {}
+                self._regions[bucket] = region
                 self._moved_at = time.monotonic()
         if self._moved_at >= sent_at:
             return True

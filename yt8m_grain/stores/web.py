@@ -22,14 +22,12 @@ from typing import Any
 import obstore.store
 
 from yt8m_grain.errors import ExplainedError, without_secrets
-from yt8m_grain.stores import failures, loop
+from yt8m_grain.stores import clients, failures, loop
 from yt8m_grain.stores.failures import BadReplyError, RefusedError, TransientError
 from yt8m_grain.stores.retry import Attempts
 from yt8m_grain.stores.store import CHUNK_BYTES, NO_RETRIES, Chunk, FileInfo, Listing, Store
 
 _REDIRECTS, _MOST_REDIRECTS = (301, 302, 303, 307, 308), 10
-# Each signed URL needs a client of its own, which keeps one idle connection.
-_MOST_CLIENTS = 256
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)?")
 
 
@@ -44,7 +42,6 @@ class WebStore(Store):
         self._opener.add_handler(urllib.request.ProxyHandler(self._proxies))
         self._opener.add_handler(urllib.request.HTTPHandler())
         self._opener.add_handler(urllib.request.HTTPSHandler(context=ssl.create_default_context()))
-        self._client = functools.lru_cache(_MOST_CLIENTS)(self._make_client)
         # For each file, when we asked where it really is, and the answer.
         self._targets: dict[str, tuple[float, asyncio.Task[str]]] = {}
 
@@ -83,7 +80,8 @@ class WebStore(Store):
         folder, _, name = url.rpartition("/")
         if "?" in url or "%" in name:
             folder, name = url, ""
-        client = self._client(folder, attempts.silence)
+        make = functools.partial(self._make_client, folder, attempts.silence)
+        client = clients.get((self, folder, attempts.silence), make)
         try:
             return await client.get_range_async(name, start=start, end=stop)
         except Exception as error:
@@ -92,11 +90,9 @@ class WebStore(Store):
                 raise RefusedError(failure.status, "") from None
             raise
 
-    def _make_client(self, address: str, silence: float) -> Any:
+    def _make_client(self, address: str, silence: float, bounds: dict[str, str]) -> Any:
         url, headers = _without_password(address)
-        options = self._client_options(url, silence) | {"default_headers": headers}
-        if "?" in url:
-            options["pool_max_idle_per_host"] = "1"
+        options = self._client_options(url, silence) | bounds | {"default_headers": headers}
         return obstore.store.HTTPStore(url, client_options=options, retry_config=NO_RETRIES)
 
     async def _target(self, path: str) -> str:

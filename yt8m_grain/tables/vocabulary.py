@@ -7,6 +7,7 @@ import functools
 import io
 import json
 import re
+import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 
 from yt8m_grain.errors import DataError, nearest
@@ -31,6 +32,9 @@ class Vocabulary:
 
     names: Mapping[int, str] = dataclasses.field(hash=False)
     mids: Mapping[str, int] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+
+    def __repr__(self) -> str:
+        return f"Vocabulary({reprlib.repr(dict(self.names))})"
 
     @classmethod
     def from_csv(cls, path: files.PathLike) -> "Vocabulary":

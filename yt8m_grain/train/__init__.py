@@ -6,3 +6,7 @@ from yt8m_grain.train.restoring import load_model
 from yt8m_grain.train.training import train
 
 __all__ = ["Options", "evaluate", "load_model", "predict", "train"]
+
+
+def __dir__() -> list[str]:
+    return __all__

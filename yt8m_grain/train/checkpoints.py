@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from typing import Any
 
+import fsspec
 import jax
 import jax.numpy as jnp
 import orbax.checkpoint as ocp
@@ -46,6 +47,8 @@ class RunDir(contextlib.AbstractContextManager["RunDir"]):
                 lightweight_initialize=True,
             )
             with self._explaining("cannot be opened"):
+                if files.is_remote(self.path):
+                    _forget_listings()
                 folder = f"{self._alias(stack)}/checkpoints"
                 self._manager = stack.enter_context(ocp.CheckpointManager(folder, options=options))
             self.step = self._manager.latest_step()
@@ -93,7 +96,12 @@ class RunDir(contextlib.AbstractContextManager["RunDir"]):
     def _lock(self, stack: contextlib.ExitStack) -> None:
         problem = None
         try:
-            if jax.process_index() == 0 and not files.is_remote(self.path):
+            if files.is_remote(self.path):
+                # Orbax writes nothing until its first checkpoint, which may be hours away.
+                probe = f"{self.path}/.write-test-{jax.process_index()}"
+                files.write(probe, b"")
+                files.remove(probe)
+            elif jax.process_index() == 0:
                 os.makedirs(self.path, exist_ok=True)
                 stack.enter_context(files.locked(self.path))
         except BlockingIOError:
@@ -102,7 +110,7 @@ class RunDir(contextlib.AbstractContextManager["RunDir"]):
             )
         except OSError as error:
             problem = f"{self.path} cannot be written: {explained(error)}"
-        problem = hosts.gather(problem)[0]
+        problem = next(filter(None, hosts.gather(problem)), None)
         if problem:
             raise DataError(problem)
 
@@ -197,6 +205,13 @@ class RunDir(contextlib.AbstractContextManager["RunDir"]):
     def _restore(self, item: str, how: Any, step: int | None = None) -> Any:
         items = ocp.args.Composite(**{item: how})
         return self._manager.restore(step or self.step, args=items)[item]
+
+
+def _forget_listings() -> None:
+    """Orbax lists through gcsfs, whose listings never expire and so can lack a newer checkpoint."""
+    # fsspec keeps one file system for each set of options. Orbax's paths use one of these.
+    for options in ({}, {"finalize_on_close": True}):
+        fsspec.filesystem("gcs", **options).invalidate_cache()
 
 
 def _frames_of(fingerprint: state.Fingerprint) -> dict[str, Any]:

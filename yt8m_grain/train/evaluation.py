@@ -24,6 +24,7 @@ from yt8m_grain.transforms.user import GrainTransform
 
 _TAGS = {
     "hit_at_one": "Avg_Hit@1",
+    "hit_at_five": "Avg_Hit@5",
     "perr": "Avg_Perr",
     "loss": "Avg_Loss",
     "map": "MAP",
@@ -100,8 +101,8 @@ def _predictions(
 ) -> Iterator[tuple[Batch, jax.Array, float, int]]:
     """Each batch, its predictions, its summed loss and that sum's rows, until the hosts stop."""
     batches = iter(task.batches)
-    for _ in task.batches.stream.steps(0):
-        batch = stop.next_batch(task, batches)
+    for position in task.batches.stream.steps(0):
+        batch = stop.next_batch(task, batches, position)
         outcome = task.eval_step(weights, on_devices(batch), stop.votes(task.sharding))
         predictions, loss, counted, vote = outcome
         stop.agreed = int(vote)
@@ -188,9 +189,9 @@ def evaluate(
         step: The checkpoint's step, or "best". The default is the latest.
 
     Returns:
-        `gap`, `hit_at_one`, `perr`, `map` (cut at `top_k` classes per row), `loss`, `rows` and
-        `step`. For segments, `map` is MAP@100000. `class_metrics` adds `uncut_map`, `auc`,
-        `d_prime`, and `per_class`, a list with a dict for each class.
+        `gap`, `hit_at_one`, `hit_at_five`, `perr`, `map` (cut at `top_k` classes per row), `loss`,
+        `rows` and `step`. For segments, `map` is MAP@100000. `class_metrics` adds `uncut_map`,
+        `auc`, `d_prime`, and `per_class`, a list with a dict for each class.
     """
     with (
         preemption.stopping() as stop,

@@ -16,7 +16,7 @@ def to_resume(config: yt.DataConfig, run: Description, may_change: bool) -> yt.D
     """The config of a resume. Unless the stream `may_change`, it also samples as the run did."""
     config = _with_frames(_with_classes(to_adapt(config, run), run), run)
     recorded = run["frames"]
-    if may_change or not recorded["num_sample_frames"]:
+    if may_change or config.length_buckets or not recorded["num_sample_frames"]:
         return config
     count = config.num_sample_frames or recorded["num_sample_frames"]
     changes: dict[str, Any] = {"num_sample_frames": count}
@@ -32,7 +32,7 @@ def to_evaluate(config: yt.DataConfig, run: Description) -> yt.DataConfig:
     if is_limit_unset and not isinstance(config.max_frames, int):
         # The run cut no video, so none is cut now. Shorter ones are padded as they were for it.
         longest = settle(config).rows.max_frames
-        return dataclasses.replace(config, max_frames=max(longest, run["frames"]["limit"]))
+        return _with_limit(config, max(longest, run["frames"]["limit"]))
     return config
 
 
@@ -73,13 +73,20 @@ def _with_frames(config: yt.DataConfig, run: Description) -> yt.DataConfig:
     recorded = run["frames"]
     changes = {}
     if config.max_frames == "auto":
-        changes["max_frames"] = recorded["max_frames"]
+        config = _with_limit(config, recorded["max_frames"])
     if config.frame_stride is None and _has_frames(config):
         changes["frame_stride"] = recorded["frame_stride"]
     would_move_ratings = config.segment_labels and recorded["align_frames"] == "stretch"
     if config.align_frames is None and not would_move_ratings:
         changes["align_frames"] = recorded["align_frames"]
     return dataclasses.replace(config, **changes)
+
+
+def _with_limit(config: yt.DataConfig, max_frames: Any) -> yt.DataConfig:
+    buckets = config.length_buckets
+    if isinstance(buckets, tuple) and isinstance(max_frames, int):
+        buckets = [min(length, max_frames) for length in buckets]
+    return dataclasses.replace(config, max_frames=max_frames, length_buckets=buckets)
 
 
 def _has_frames(config: yt.DataConfig) -> bool:

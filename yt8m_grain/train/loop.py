@@ -8,7 +8,7 @@ import jax
 import optax
 
 import yt8m_grain as yt
-from yt8m_grain.loading.state import OtherStreamError
+from yt8m_grain.loading.state import LAST_ROW, OtherStreamError
 from yt8m_grain.train import evaluation, options, preemption, restoring
 from yt8m_grain.train.best import Best, key_of
 from yt8m_grain.train.checkpoints import RunDir
@@ -18,7 +18,7 @@ from yt8m_grain.train.step import Averaging, averaged, compile_step, is_sound, n
 from yt8m_grain.train.task import Task, on_devices
 
 _USUAL_STEPS = 1000
-# A score is the same under any seed, and whichever of these settings chose the videos.
+# A score is the same under any seed and in any batches, whichever settings chose the videos.
 _NOT_OF_SCORE = (
     "seed",
     "sample_seed",
@@ -27,6 +27,9 @@ _NOT_OF_SCORE = (
     "num_folds",
     "include_ids",
     "exclude_ids",
+    "length_buckets",
+    "global_batch_size",
+    LAST_ROW,
 )
 
 
@@ -137,9 +140,12 @@ class TrainingLoop:
     def _take_step(self) -> tuple[jax.Array, jax.Array]:
         """Starts a step, and returns the predictions and the labels of its last batch."""
         task, stop = self._task, self._stop
-        count = min(self._settings["accumulate"], self._batches_left())
+        left = task.batches.stream.steps(self._data_state["position"])
+        positions = left[: self._settings["accumulate"]]
+        count = len(positions)
         with self._progress.waiting(count * task.config.global_batch_size):
-            taken = [on_devices(stop.next_batch(task, self._batches)) for _ in range(count)]
+            taken = [on_devices(stop.next_batch(task, self._batches, at)) for at in positions]
+        taken = task.of_one_length(taken)
         share = self._averaging.after(self.step + 1 - self.first_step).share
         outcome = self._train_step(self._state, taken, stop.votes(task.sharding), share)
         self._state, self._loss, predictions, vote = outcome

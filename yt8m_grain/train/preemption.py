@@ -33,14 +33,14 @@ class Stop:
             raise KeyboardInterrupt  # A second Ctrl-C does not wait.
         self._received = number
 
-    def next_batch(self, task: Task, batches: Iterator[Batch]) -> Batch:
+    def next_batch(self, task: Task, batches: Iterator[Batch], position: int) -> Batch:
         """The next batch. After a failure it is all zeros, so that this host can still vote."""
         try:
             if self._error is None:
                 return next(batches)
         except Exception as error:
             self._error = error
-        return {key: _zeros(spec) for key, spec in task.device_spec.items()}
+        return {key: _zeros(spec) for key, spec in task.device_spec(position).items()}
 
     def votes(self, sharding: NamedSharding) -> jax.Array:
         vote = np.array([INPUT_FAILED if self._error else self._received], np.int32)

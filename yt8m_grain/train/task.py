@@ -10,6 +10,7 @@ import optax
 from flax import nnx
 
 import yt8m_grain as yt
+from yt8m_grain.analysis.batches import padded
 from yt8m_grain.dataset.duplicates import Videos
 from yt8m_grain.loading.settle import Settled
 from yt8m_grain.train.network import Loss, Model, Network, Variables
@@ -52,11 +53,19 @@ class Task:
         )
         return Videos(rows.dataset, rows.videos_at(places))
 
-    @property
-    def device_spec(self) -> dict[str, Any]:
-        """The shapes of what `on_devices` keeps of a batch."""
-        spec = self.batches.element_spec
+    def device_spec(self, position: int) -> dict[str, Any]:
+        """The shapes of what `on_devices` keeps of the batch that starts at a position."""
+        spec = self.batches.spec_at(position)
         return {key: value for key, value in spec.items() if getattr(value, "sharding", None)}
+
+    def of_one_length(self, batches: list[Batch]) -> list[Batch]:
+        """The batches of a step, padded to the longest, so that a step has one shape per length."""
+        length = max(batch["video_matrix"].shape[1] for batch in batches)
+        timed = self.settled.timed_keys
+        return [
+            batch | {key: padded(batch[key], key, length) for key in sorted(timed & batch.keys())}
+            for batch in batches
+        ]
 
     def loss(
         self, weights: Variables, batch: Batch, is_training: bool

@@ -37,3 +37,7 @@ __all__ = [
     "StrideFrames",
     "WholeVideos",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

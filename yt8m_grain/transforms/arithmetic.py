@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Sequence
 
 import jax
@@ -13,7 +14,7 @@ from jaxtyping import Int, Shaped
 from yt8m_grain.errors import DataError
 from yt8m_grain.runtime import buffers, threads
 
-Frames = Shaped[np.ndarray | jax.Array, "B T D"]
+Frames = Shaped[np.ndarray | jax.Array, "*rows D"]
 Term = float | np.ndarray | jax.Array
 FrameCounts = Int[np.ndarray | jax.Array, "B 1"]
 
@@ -31,8 +32,14 @@ class Formula:
     fine: Term = 0.0
     unit_sizes: Sequence[int] = ()
 
-    def apply(self, frames: Frames, num_frames: FrameCounts, dtype: DTypeLike) -> Frames:
-        """The result on the real frames, with zeros after them."""
+    def apply(self, frames: Frames, num_frames: FrameCounts | None, dtype: DTypeLike) -> Frames:
+        """The result on the real frames, with zeros after them.
+
+        Without `num_frames` all are real, and they may have any shape, as those of one record do.
+        """
+        if num_frames is None:
+            row = frames.reshape(1, math.prod(frames.shape[:-1]), frames.shape[-1])
+            return self.apply(row, np.array([[row.shape[1]]]), dtype).reshape(frames.shape)
         if frames.ndim != 3 or np.size(num_frames) != len(frames):
             raise DataError(
                 f"The frames have shape {list(frames.shape)} and num_frames has "

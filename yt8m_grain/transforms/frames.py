@@ -58,6 +58,7 @@ class PadFrames(Transform):
     phase = Phase.PLAN
 
     def map(self, batch: Batch) -> Batch:
+        plan_of(batch)
         counts = np.minimum(batch["num_frames"], self.length)
         return _with_frames(batch, np.arange(self.length)[None], counts)
 
@@ -73,18 +74,22 @@ class SampleFrames(Transform):
         random_frames: Whether they are drawn uniformly with replacement. If not, they are a run
             with a uniform start, whose last frame repeats if the row is too short.
         method: One of the values of `DataConfig.frame_sampling`, in place of `random_frames`.
+        stride: The distance between the frames of a crop, which can start at any frame.
     """
 
     count: int
     random_frames: bool = True
     method: str | None = None
+    stride: int = 1
     phase = Phase.PLAN
 
     def map(self, batch: Batch) -> Batch:
-        lengths = batch["num_frames"]
         seeds = plan_of(batch).seeds[:, None]
+        lengths = batch["num_frames"]
         steps = np.arange(self.count)
         method = self.method or ("random" if self.random_frames else "run")
+        if method == "crop":
+            return self._crop(batch, order.derive(seeds, 0))
         if method == "random":
             steps = order.below(order.derive(seeds, steps), lengths)
         elif method == "uniform":
@@ -96,11 +101,21 @@ class SampleFrames(Transform):
             first = order.below(order.derive(seeds, 0), lengths)
             steps = np.sort(spread.following(first, np.maximum(lengths, 1), self.count))
         elif method != "run":
-            raise DataError(f"method is {method!r}. Give random, run, uniform, jittered or spread.")
+            raise DataError(
+                f"method is {method!r}. Give random, run, uniform, jittered, spread or crop."
+            )
         else:
             start = order.below(order.derive(seeds, 0), np.maximum(lengths - self.count, 0) + 1)
             steps = np.minimum(start + steps, lengths - 1)
         return _with_frames(batch, steps, (lengths > 0) * self.count)
+
+    def _crop(self, batch: Batch, draws: np.ndarray) -> Batch:
+        lengths = batch["num_frames"].astype(np.int64)
+        spare = lengths - (self.count - 1) * self.stride
+        # A row that is too short starts within its first stride, so all its frames can be seen.
+        start = order.below(draws, np.where(spare > 0, spare, np.minimum(lengths, self.stride)))
+        steps = start + np.arange(self.count) * self.stride
+        return _with_frames(batch, steps, (steps < lengths).sum(axis=1, keepdims=True))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -84,6 +84,7 @@ class MultiHot(Transform):
     """Turns the class numbers of `AddLabels` into float32 `[B, num_classes]`, -1 on padding rows.
 
     Ratings give their scores, and add `label_weights`, which is 1 on each rated class.
+    The `labels` of one record become `[num_classes]`.
 
     Args:
         num_classes: The columns of the result.
@@ -96,10 +97,21 @@ class MultiHot(Transform):
 
     def map(self, batch: Batch) -> Batch:
         labels = batch[self.key]
+        if not isinstance(labels, SparseLabels):
+            return {**batch, self.key: self._of_record(np.asarray(labels))}
         dense = {self.key: self._dense(labels, on_padding=-1.0)}
         if labels.scores is not None:
             dense["label_weights"] = self._dense(labels._replace(scores=None), on_padding=0.0)
         return {**batch, **dense}
+
+    def _of_record(self, labels: np.ndarray) -> Float32[np.ndarray, " C"]:
+        if labels.ndim != 1 or (len(labels) and labels.dtype.kind not in "iu"):
+            raise DataError(
+                f"MultiHot was given {labels.dtype}{list(labels.shape)}. Give it the class numbers "
+                "of one record, or a batch from AddLabels."
+            )
+        row = np.append(_NO_CLASS, labels).astype(np.int32)[None]
+        return np.asarray(self._dense(SparseLabels(row, None), on_padding=0.0))[0]
 
     def _dense(
         self, labels: SparseLabels, on_padding: float
@@ -107,9 +119,10 @@ class MultiHot(Transform):
         classes = labels.classes
         shape = (len(labels.classes), self.num_classes)
         if not isinstance(classes, np.ndarray):
-            cells = jnp.arange(shape[0])[:, None], jnp.where(classes < 0, shape[1], classes)
-            values = 1 if labels.scores is None else labels.scores
-            marked = jnp.zeros(shape, jnp.float32).at[cells].set(values, mode="drop")
+            # Not a scatter, which can compile to a serial loop on a TPU.
+            values = np.float32(1) if labels.scores is None else labels.scores[..., None]
+            columns = jnp.arange(self.num_classes)[None, None]
+            marked = jnp.where(classes[..., None] == columns, values, 0).max(axis=1)
             return jnp.where(classes[:, :1] == _PADDING_ROW, on_padding, marked)
         from yt8m_grain.transforms.value_kernel import dense_labels
 

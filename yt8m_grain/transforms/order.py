@@ -21,7 +21,7 @@ _LARGEST_SORTED = 1024
 # A batch draws on many groups at once, so sorting pays only for much shorter runs.
 _LARGEST_SORTED_RUN = 64
 _BLOCK = 2**13
-ORDER, DRAWS, SAMPLE, FOLD, GROUPS, SLOTS, COPIES = range(7)
+ORDER, DRAWS, SAMPLE, FOLD, GROUPS, SLOTS, COPIES, BATCHES = range(8)
 
 
 def derive(keys: np.ndarray, counters: np.ndarray | int) -> np.ndarray:

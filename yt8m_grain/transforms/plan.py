@@ -71,8 +71,10 @@ def plan_of(batch: Batch) -> RowPlan:
     if plan:
         return plan
     raise DataError(
-        "This transform needs the batch's plan. Pass it to load in `transforms`, or chain it "
-        "between OrderRows and DropPlan."
+        "This transform needs the plan of a batch, so it cannot map a single record or a finished "
+        "batch. Use load, with settings such as num_sample_frames or with this in `transforms`, or "
+        "chain it between OrderRows and DropPlan. ConcatFeatures, Dequantize, L2Normalize, "
+        "Standardize and MultiHot need no plan."
     )
 
 

@@ -199,9 +199,14 @@ def _read_rows(
         for target in targets:
             if isinstance(target, Target):
                 target.array[~is_needed] = 0
-    may_use_segments = is_cut and plan.stretched is None and not needs_videos
-    if may_use_segments and _segment_records_serve(dataset, reader, [t.name for t in targets]):
-        segments = _stored_segments(dataset, videos[rows], frames[rows])
+    may_use_segments = plan.stretched is None and not needs_videos
+    names = [target.name for target in targets]
+    if (
+        plan.starts is not None
+        and may_use_segments
+        and _segment_records_serve(dataset, reader, names)
+    ):
+        segments = _stored_segments(dataset, videos[rows], frames[rows], plan.starts[rows])
         is_stored = segments >= 0
         if is_stored.any():
             wanted = Wanted(rows[is_stored], segments[is_stored], frames)
@@ -217,20 +222,24 @@ def _segment_records_serve(
 ) -> bool:
     if not all(dataset.index.has_field("segment", name) for name in names):
         return False
-    # A whole video from the cache is quicker than a segment from a bucket.
-    segments_are_near = not reader("segment").shards.must_wait()
-    return segments_are_near or reader("video").shards.must_wait()
+    # A whole video from the cache is quicker than a segment from a bucket, epoch after epoch.
+    videos = reader("video").shards
+    videos_stay_far = videos.must_wait() and not videos.plan.fits_in_cache
+    return videos_stay_far or not reader("segment").shards.must_wait()
 
 
 def _stored_segments(
-    dataset: Dataset, videos: Numbers, frames: Int64[np.ndarray, "R T"]
+    dataset: Dataset, videos: Numbers, frames: Int64[np.ndarray, "R T"], starts: Numbers
 ) -> Numbers:
     """For each row, a small stored record that holds all its frames, or -1."""
     lowest = np.where(frames < 0, frames[:, :1], frames).min(axis=1)
     earliest = frames.max(axis=1) - SEGMENT_FRAMES + 1
-    segments = dataset.index.find_segments(videos, earliest, lowest)
+    # The row's own segment comes first, since the cache may hold no other.
+    is_own = (earliest <= starts) & (starts <= lowest)
+    segments = dataset.index.find_segments(videos, starts, np.where(is_own, starts, -1))
     missing = segments < 0
     if missing.any():
+        segments[missing] = dataset.index.find_segments(videos, earliest, lowest)[missing]
         # A video that one row needs whole serves its other rows too.
-        segments[np.isin(videos, videos[missing])] = -1
+        segments[np.isin(videos, videos[segments < 0])] = -1
     return segments

@@ -99,6 +99,11 @@ class WholeVideos(Transform):
         plan = plan._replace(videos=videos, first_frames=np.zeros_like(videos), stretched=stretched)
         return {**batch, PLAN: plan, "num_frames": lengths.astype(np.int32)[:, None]}
 
+    def frame_counts(self) -> Numbers:
+        """The frames that each chosen video keeps."""
+        videos = np.arange(len(self.dataset)) if self.videos is None else self.videos
+        return self._lengths(videos.astype(np.int64))[0]
+
     def videos_at(self, places: Numbers) -> Numbers:
         """The numbers of the chosen videos at these places. Place -1 gives -1."""
         if self.videos is None:
@@ -124,6 +129,7 @@ class ExplodeSegments(WholeVideos):
         dataset: As in `WholeVideos`, like `feature_names`, `max_frames`, `videos` and `stretch`.
         segment_size: The frames of a segment or window.
         window_stride: If set, there is a row for every window, this many frames apart.
+        num_windows: If set, each video has this many windows, from its start to its end.
         context_frames: Extra frames on each side.
         rated_classes: If set, there are only the rows that have a rating of one of these classes.
     """
@@ -132,6 +138,7 @@ class ExplodeSegments(WholeVideos):
     window_stride: int | None = None
     context_frames: int = 0
     rated_classes: Sequence[int] | None = None
+    num_windows: int | None = None
     _bounds: Int64[np.ndarray, " videos"] = dataclasses.field(init=False, repr=False)
     # With `rated_classes`, the segment of each row.
     _kept: Numbers | None = dataclasses.field(init=False, repr=False, default=None)
@@ -141,7 +148,9 @@ class ExplodeSegments(WholeVideos):
         super().__post_init__()
         index = self.dataset.index
         videos = self.videos_at(np.arange(super().num_rows))
-        if self.window_stride:
+        if self.num_windows:
+            counts = np.full(len(videos), self.num_windows)
+        elif self.window_stride:
             counts = -(-self._lengths(videos)[0] // self.window_stride)
         else:
             counts = index.segments.spans(videos)[1]
@@ -184,7 +193,12 @@ class ExplodeSegments(WholeVideos):
         real = plan.rows >= 0
         videos = self.videos_at(places)
         within = plan.rows - self._bounds[places]
-        if self.window_stride and self._kept is None:
+        lengths, stretched = self._lengths(videos)
+        if self.num_windows:
+            last = np.maximum(lengths - self.segment_size, 0)
+            starts = within * last // (self.num_windows - 1) if self.num_windows > 1 else last // 2
+            segments = index.find_segments(videos, starts, starts)
+        elif self.window_stride and self._kept is None:
             starts = within * self.window_stride * real
             segments = index.find_segments(videos, starts, starts)
         else:
@@ -194,7 +208,6 @@ class ExplodeSegments(WholeVideos):
                 segments = self._kept[plan.rows]
             segments = np.where(real, segments, -1)
             starts = index.segments.values[segments].astype(np.int64) * real
-        lengths, stretched = self._lengths(videos)
         counts = lengths
         first = starts - self.context_frames
         if self._streams:

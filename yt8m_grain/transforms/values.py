@@ -1,4 +1,7 @@
-"""The transforms that give features their values. They take NumPy and JAX arrays alike."""
+"""The transforms that give features their values. They take NumPy and JAX arrays alike.
+
+They also take one record, as `Dataset` and `decode_record` give it, which has no `num_frames`.
+"""
 
 import dataclasses
 import itertools
@@ -11,6 +14,7 @@ from jax.typing import DTypeLike
 
 from yt8m_grain.dataset.releases import CODE_RANGE
 from yt8m_grain.errors import DataError
+from yt8m_grain.format.record import Codes
 from yt8m_grain.runtime import buffers
 from yt8m_grain.transforms.arithmetic import Formula, Frames
 from yt8m_grain.transforms.plan import Batch, Phase, Transform, range_key
@@ -35,6 +39,7 @@ class ConcatFeatures(Transform):
             rest[range_key("video_matrix")] = _range_of_each_column(parts, ranges)
         if len(parts) == 1:
             return {**rest, "video_matrix": parts[0]}
+        self._check_alike(parts)
         if not isinstance(parts[0], np.ndarray):
             return {**rest, "video_matrix": jnp.concatenate(parts, axis=-1)}
         shape = (*parts[0].shape[:-1], sum(part.shape[-1] for part in parts))
@@ -44,7 +49,22 @@ class ConcatFeatures(Transform):
             matrix = np.concatenate(
                 parts, axis=-1, out=buffers.empty(shape, np.result_type(*parts))
             )
+        if isinstance(parts[0], Codes):
+            matrix = Codes.of(matrix, _range_of(parts[0]))
         return {**rest, "video_matrix": matrix}
+
+    def _check_alike(self, parts: list[Frames]) -> None:
+        if len({part.shape[:-1] for part in parts}) > 1:
+            shapes = {name: part.shape for name, part in zip(self.feature_names, parts)}
+            raise DataError(
+                f"The features have the shapes {shapes}. Cut them to the same count of frames "
+                "first, as load does."
+            )
+        if len({part.dtype == np.uint8 and _range_of(part) for part in parts}) > 1:
+            raise DataError(
+                f"{list(self.feature_names)} are not all codes of one range. Put "
+                "Dequantize(key=NAME) for each of them before ConcatFeatures."
+            )
 
 
 def _range_of_each_column(parts: list[Frames], ranges: list[Frames | None]) -> Frames:
@@ -98,13 +118,13 @@ class Dequantize(Transform):
         own = rest.pop(range_key(self.key), None)
         on_host = isinstance(frames, np.ndarray)
         if frames.dtype.kind in "iu":
-            low, high = CODE_RANGE
+            low, high = _range_of(frames)
             if own is not None:
                 low, high = _widest(own) if on_host else (own[:, :1], own[:, 1:])
             low = low if self.min_quantized_value is None else self.min_quantized_value
             high = high if self.max_quantized_value is None else self.max_quantized_value
             formula = Formula((high - low) / 255, (high - low) / 512 + low)
-        values = formula.apply(frames, batch["num_frames"], self.dtype)
+        values = formula.apply(frames, batch.get("num_frames"), self.dtype)
         if own is not None:
             is_empty = own[:, :1] == own[:, 1:]
             if not on_host:
@@ -116,8 +136,12 @@ class Dequantize(Transform):
 
 def dequantize(codes: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
     """`Dequantize`, for one stored array of any shape."""
-    batch = {"video_matrix": np.asarray(codes).reshape(1, 1, -1), "num_frames": np.ones(1, int)}
-    return Dequantize(*limits).map(batch)["video_matrix"].reshape(codes.shape)
+    return Dequantize(*limits).map({"video_matrix": np.asarray(codes)})["video_matrix"]
+
+
+def _range_of(codes: Frames) -> tuple[float, float]:
+    """The range that a record's codes carry, or else the releases'."""
+    return getattr(codes, "quantized", None) or CODE_RANGE
 
 
 def _widest(ranges: np.ndarray) -> np.ndarray:
@@ -177,7 +201,7 @@ class L2Normalize(Transform):
                 "of the values. Put Dequantize before it, or load floats."
             )
         formula = Formula(unit_sizes=self.sizes or frames.shape[-1:])
-        return {**batch, self.key: formula.apply(frames, batch["num_frames"], self.dtype)}
+        return {**batch, self.key: formula.apply(frames, batch.get("num_frames"), self.dtype)}
 
 
 class _MeanAndVariance(Protocol):
@@ -217,4 +241,4 @@ class Standardize(Transform):
         coarse = mean.astype(np.float32)
         scale = 1 / np.sqrt(np.where(variance > 0, variance, 1))
         formula = Formula(scale, coarse=coarse, fine=mean - coarse)
-        return {**batch, self.key: formula.apply(frames, batch["num_frames"], frames.dtype)}
+        return {**batch, self.key: formula.apply(frames, batch.get("num_frames"), frames.dtype)}

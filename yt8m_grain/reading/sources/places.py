@@ -65,6 +65,10 @@ class ReadPlan(NamedTuple):
     is_direct: bool = False
     prefetches_output: bool = False
 
+    @property
+    def fits_in_cache(self) -> bool:
+        return bool(self.cache and self.pieces and self.pieces.sizes.sum() <= self.cache.limit)
+
 
 class ByteSource(Protocol):
     def gaps(self, owners: Numbers, access: Access) -> Numbers | None:
