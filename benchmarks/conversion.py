@@ -4,6 +4,7 @@ import os
 import statistics
 import tempfile
 import time
+from pathlib import Path
 from unittest import mock
 
 from benchmarks import data, report
@@ -67,3 +68,24 @@ def against_parsing() -> None:
         ratio = report.judged(ours / baseline, 0.5 if level == "frame" else 0)
         hours = _RELEASE_BYTES[level] / 1e6 / ours / 3600
         report.row([level, ours, baseline, ratio, start_up, memory, hours])
+
+
+def rows_of_one_id() -> None:
+    """A table of labels in which a single video has all the rows."""
+    import yt8m_grain as yt
+    from examples import synthetic
+
+    seconds = []
+    with tempfile.TemporaryDirectory() as folder:
+        synthetic.write_tfrecords(f"{folder}/raw", 1, 1, "video", split="test")
+        (id,) = yt.convert(f"{folder}/raw", f"{folder}/plain", progress=False).ids
+        for rows in (50_000, 500_000):
+            lines = (f"{id.decode()},{row}\n" for row in range(rows))
+            Path(f"{folder}/labels.csv").write_text("id,label\n" + "".join(lines))
+            started = time.perf_counter()
+            yt.convert(
+                f"{folder}/raw", f"{folder}/{rows}", labels=f"{folder}/labels.csv", progress=False
+            )
+            seconds.append(time.perf_counter() - started)
+    report.heading("Seconds for `--labels`, with rows of one id", "50,000", "500,000", "Ratio")
+    report.row([*seconds, report.judged(seconds[1] / seconds[0], most=15)])

@@ -1,7 +1,10 @@
 """Spread frames from the spread order, against random frames from the time order."""
 
+import contextlib
 import os
 import statistics
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from benchmarks import beyond_memory, bucket, data, page_cache, report, tls
@@ -96,10 +99,34 @@ def beyond_the_memory() -> None:
         with beyond_memory.copies(settings["input_path"]) as folders:
             for folder in folders:
                 page_cache.evict(folder)
-            rows = len(folders) * data.VIDEOS["frame"]
+            rows = len(folders) * data.VIDEOS["frame"] // 4
             run = "ours", settings | {"input_path": folders}, rows, ROUNDS
-            epochs = in_fresh_process(beyond_memory.epochs, *run)
-            found.append(list(map(statistics.median, zip(*epochs))))
-    (random, _, _), (spread, megabytes, _) = found
-    report.heading("30 frames, rows per second", *_COLUMNS)
-    _row("A fast disk, beyond the memory", random, spread, 2.5, 1e3 * megabytes / spread)
+            rounds = [in_fresh_process(beyond_memory.epochs, *run)]
+            with _throttled() as is_throttled:
+                rounds += [in_fresh_process(beyond_memory.epochs, *run)] if is_throttled else []
+            found.append([list(map(statistics.median, zip(*epochs))) for epochs in rounds])
+    report.heading("30 frames beyond the memory, rows per second", *_COLUMNS)
+    cases = ("A fast disk", 2.5), ("A disk of 0.5 GB/s", 6)
+    for (name, floor), (random, _, _), (spread, megabytes, _) in zip(cases, *found):
+        _row(name, random, spread, floor, 1e3 * megabytes / spread)
+
+
+@contextlib.contextmanager
+def _throttled() -> Iterator[bool]:
+    """Limits this process and its children to 0.5 GB/s, if it may make a control group for that."""
+    groups = Path("/sys/fs/cgroup/blkio")
+    if not os.access(groups, os.W_OK):
+        yield False
+        return
+    listed = Path("/proc/self/cgroup").read_text().partition(":blkio:/")[2].splitlines()[0]
+    disk = os.stat(data.FOLDER).st_dev
+    ours = groups / listed / f"yt8m-grain-{os.getpid()}"
+    ours.mkdir()
+    try:
+        limit = f"{os.major(disk)}:{os.minor(disk)} 500000000"
+        (ours / "blkio.throttle.read_bps_device").write_text(limit)
+        (ours / "cgroup.procs").write_text(str(os.getpid()))
+        yield True
+    finally:
+        (ours.parent / "cgroup.procs").write_text(str(os.getpid()))
+        ours.rmdir()

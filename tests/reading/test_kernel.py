@@ -12,6 +12,7 @@ import yt8m_grain as yt
 from tests import records, reference
 from yt8m_grain import transforms as t
 from yt8m_grain.format import frame_checks
+from yt8m_grain.reading import reader
 from yt8m_grain.runtime import buffers, machine, threads
 from yt8m_grain.runtime.jit import intrinsics, xxh3
 
@@ -139,3 +140,21 @@ def test_the_core_count_is_the_containers_quota(tmp_path, monkeypatch, membershi
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(100), raising=False)
     monkeypatch.setattr(os, "cpu_count", lambda: 100)
     assert machine.usable_cores() == 3
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_the_kind_of_store_follows_the_workload_and_changes_no_value(
+    config, wide, monkeypatch, dtype
+):
+    made = config(input_path=wide, global_batch_size=14, dtype=dtype)
+    expected = yt.collect(yt.load(made))
+    monkeypatch.setattr(intrinsics, "PREFETCHES_CODES", True)
+    run, stores = reader.RecordReader._run, []
+
+    def noting(self, work):
+        stores.extend(work.tables.outputs[["streaming", "prefetching"]].tolist())
+        run(self, work)
+
+    monkeypatch.setattr(reader.RecordReader, "_run", noting)
+    np.testing.assert_equal(yt.collect(yt.load(made)), expected)
+    assert set(stores) == {(dtype != "uint8", dtype == "uint8")}

@@ -86,7 +86,8 @@ def load(
             spanning = shardings.of_rows.mesh.devices.ravel()
     processes = hosts.processes_here(spanning, unless_told=ranks)
     positions = Positions(settled.stream, rows, _sorted_blocks(settled))
-    readers = plan_reads(settled, positions, ways, processes)
+    delivers_codes = config.dtype == "uint8" or bool(placement and placement.program)
+    readers = plan_reads(settled, positions, ways, processes, delivers_codes)
     planning = [*stages.identify(settled), *stages.plan(settled)]
     chain = Chain(
         positions,

@@ -54,7 +54,9 @@ class _Usage(NamedTuple):
         return bool(self.dataset.index.column(self.table, "size").mean() < _SMALL_RECORD_BYTES)
 
 
-def plan_reads(settled: Settled, positions: Positions, ways: int, processes: int) -> Readers:
+def plan_reads(
+    settled: Settled, positions: Positions, ways: int, processes: int, delivers_codes: bool
+) -> Readers:
     """Makes readers that know this host's part, and says what the cache will hold.
 
     Args:
@@ -62,6 +64,7 @@ def plan_reads(settled: Settled, positions: Positions, ways: int, processes: int
         positions: This host's share of the stream.
         ways: The count of devices that split the batch.
         processes: The count of the job's processes that share this machine's page cache.
+        delivers_codes: Whether what is read leaves the host as it is.
     """
     tables = {(settled.dataset.home(name), table): name for name, table in _tables(settled)}
     stored = [shard for home, table in tables for shard in home.shards(table)]
@@ -72,7 +75,9 @@ def plan_reads(settled: Settled, positions: Positions, ways: int, processes: int
         in_memory = ReadPlan(True) if all_fits else _plan_memory(usages, settled, processes)
         plans = dict(zip(tables, _plan_cache(usages, in_memory, settled, positions, ways)))
     return {
-        (home, table): RecordReader(home.index, table, home.shards(table), plan)
+        (home, table): RecordReader(
+            home.index, table, home.shards(table), plan._replace(delivers_codes=delivers_codes)
+        )
         for (home, table), plan in plans.items()
     }
 

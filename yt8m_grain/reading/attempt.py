@@ -15,9 +15,10 @@ from yt8m_grain.reading.sources.places import Access, ByteSource, Places, Ranges
 from yt8m_grain.runtime import buffers, machine, threads
 
 _SLOW_BYTES_AT_ONCE = 2**28
-# The direct reads of one batch that are under way at once. Several batches are made at a
-# time. More threads only added switches between them.
-_DIRECT_THREADS = 4
+# A batch keeps about this much under way in direct reads. Several batches are made at a time.
+# Short reads are bound by latency, so they get more threads. Long ones gained nothing by that.
+_DIRECT_BYTES_AT_ONCE = 2**19
+_FEWEST_DIRECT_THREADS, _MOST_DIRECT_THREADS = 4, 16
 # After a mapping was cold, this many batches must come from the page cache before the next try.
 _WARM_BATCHES = 4
 # A batch is cold if the disk had to bring more than this share of its bytes.
@@ -92,7 +93,7 @@ class Attempt:
             # A cold disk is only fast with many reads at once. This needs no thread for each.
             clock = np.empty(2, np.int64)
             file_io.read_ahead(reads, cold, self._ranges, self._places.table, clock.ctypes.data)
-        self._on_threads(self._pending_in_files(is_direct=True), _DIRECT_THREADS)
+        self._on_threads(self._pending_in_files(is_direct=True), self._direct_threads())
         if len(cold) and not disk.needs_threads:
             self._on_idle_cores(cold, FileReads.WHILE_QUICK, _SLOW_NANOSECONDS)
             cold = self._pending_in_files(is_direct=False)
@@ -102,6 +103,11 @@ class Attempt:
             slow_reads = sum(outcome.slow for outcome in outcomes)
             disk.needs_threads = slow_reads > len(cold) / 2
         return False
+
+    def _direct_threads(self) -> int:
+        usual_bytes = int((self._ranges["stop"] - self._ranges["start"]).mean())
+        wanted = _DIRECT_BYTES_AT_ONCE // max(usual_bytes, 1)
+        return min(max(wanted, _FEWEST_DIRECT_THREADS), _MOST_DIRECT_THREADS)
 
     def _pending_in_files(self, is_direct: bool) -> Numbers:
         reads = self._work.reads

@@ -149,11 +149,13 @@ class RecordReader:
 
     def _of_array(self, target: Target) -> tuple[int, ...]:
         """The target's entry in the table of outputs."""
+        from yt8m_grain.runtime.jit.intrinsics import PREFETCHES_CODES
+
         array = target.array
         _, steps, width = array.shape
         layout = array.ctypes.data, *array.strides[:2], width * array.itemsize, steps
         is_large = buffers.is_large(array)
-        prefetching = is_large and self.shards.plan.prefetches_output
+        prefetching = is_large and PREFETCHES_CODES and self.shards.plan.delivers_codes
         streaming = is_large and not prefetching
         return target.kind, *layout, self._wrap_sums.ctypes.data, streaming, prefetching
 

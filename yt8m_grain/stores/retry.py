@@ -101,14 +101,12 @@ class Attempts:
     async def results(self, attempt: Callable[[], AsyncIterator[T]]) -> AsyncGenerator[T, None]:
         """All that the attempts yield. They go on until one sets `is_done`, or we give up."""
         while not self.is_done:
-            await self._server.take_turn()
-            totals["requests"] += 1
-            self._began = time.monotonic()
+            await self.begin()
             try:
                 async for result in attempt():
                     yield result
             except Exception as error:
-                await self._after_failure(error)
+                await self.after_failure(error)
 
     async def result(self, attempt: Callable[["Attempts"], Awaitable[T]]) -> T:
         """The result of the first attempt that succeeds."""
@@ -121,7 +119,12 @@ class Attempts:
         (found,) = [result async for result in self.results(once)]
         return found
 
-    async def _after_failure(self, error: Exception) -> None:
+    async def begin(self) -> None:
+        await self._server.take_turn()
+        totals["requests"] += 1
+        self._began = time.monotonic()
+
+    async def after_failure(self, error: Exception) -> None:
         """Pauses if another attempt may succeed. Otherwise it raises the error for the user."""
         failure = failures.of_obstore(error)
         if self._deliveries != self._server.deliveries:

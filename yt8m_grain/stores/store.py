@@ -46,29 +46,29 @@ class Store:
 
     async def fetch(self, path: str, start: int, stop: int) -> Any:
         """A range of a file, as a buffer. Unless the first attempt fails, Python copies nothing."""
-        parts = [data async for data in self._resumed(path, start, stop, stop)]
-        return parts[0] if len(parts) == 1 else b"".join(parts)
+        attempts = self._attempts(path)
+        try:
+            await attempts.begin()
+            data = await self._fetch_once(path, start, stop, attempts)
+            if len(data) != stop - start:
+                raise failures.cut_short()
+            attempts.advance(len(data))
+            return data
+        except Exception as error:
+            await attempts.after_failure(error)
+        return b"".join([data async for data in self._resumed(path, start, stop, stop, attempts)])
 
     def stream(self, path: str, size: int = 0) -> AsyncGenerator[bytes, None]:
         """A whole file. If its `size` is known, a reply that ends early is completed."""
-        return self._resumed(path, 0, None, size)
+        return self._resumed(path, 0, None, size, self._attempts(path))
 
     def _resumed(
-        self, path: str, position: int, stop: int | None, end: int
+        self, path: str, position: int, stop: int | None, end: int, attempts: Attempts
     ) -> AsyncGenerator[bytes, None]:
         """The bytes up to `end` at least. A read that breaks off goes on from where it was."""
-        attempts = self._attempts(path)
         stamp = None
 
-        async def in_one_piece() -> AsyncIterator[bytes]:
-            data = await self._fetch_once(path, position, end, attempts)
-            if len(data) != end - position:
-                raise failures.cut_short()
-            attempts.advance(len(data))
-            attempts.is_done = True
-            yield data
-
-        async def in_chunks() -> AsyncIterator[bytes]:
+        async def attempt() -> AsyncIterator[bytes]:
             nonlocal position, end, stamp
             first = position
             async for data, file in self._chunks(path, position, stop, attempts):
@@ -85,9 +85,6 @@ class Store:
             attempts.is_done = position >= end
             if position == first < end:
                 raise failures.cut_short()
-
-        def attempt() -> AsyncIterator[bytes]:
-            return in_one_piece() if stop and not attempts.has_failed else in_chunks()
 
         return attempts.results(attempt)
 

@@ -56,14 +56,14 @@ class ReadPlan(NamedTuple):
         is_direct: Whether it is to be read past the page cache.
         pieces: How its remote records are cached. The default is whole pieces, all of them needed.
         cache: Where the pieces go. Without one, only those that are already cached are used.
-        prefetches_output: Whether large batches are written through the CPU's caches.
+        delivers_codes: Whether no later stage on the host reads what was read.
     """
 
     fits_in_memory: bool
     pieces: Pieces | None = None
     cache: Cache | None = None
     is_direct: bool = False
-    prefetches_output: bool = False
+    delivers_codes: bool = False
 
     @property
     def fits_in_cache(self) -> bool:

@@ -12,6 +12,8 @@ _LINE_TYPE = ir.VectorType(ir.IntType(64), LINE // 8)
 # On these Xeons a core writes past the caches at 6 GB/s, and through them at 9 if it prefetches.
 _PREFETCHES = binding.get_host_cpu_name() in ("skylake-avx512", "cascadelake", "cooperlake")
 _PREFETCH_BYTES = 4096
+# On an Ice Lake, that gains 19% if codes are all that a batch needs, but costs floats 10%.
+PREFETCHES_CODES = binding.get_host_cpu_name() in ("icelake-server", "icelake-client")
 
 
 @intrinsic
