@@ -1,5 +1,6 @@
 """Conversion against one process that only reads and parses the same TFRecords."""
 
+import numpy as np
 import os
 import statistics
 import tempfile
@@ -73,14 +74,13 @@ def against_parsing() -> None:
 def rows_of_one_id() -> None:
     """A table of labels in which a single video has all the rows."""
     import yt8m_grain as yt
-    from examples import synthetic
 
     seconds = []
     with tempfile.TemporaryDirectory() as folder:
-        synthetic.write_tfrecords(f"{folder}/raw", 1, 1, "video", split="test")
-        (id,) = yt.convert(f"{folder}/raw", f"{folder}/plain", progress=False).ids
+        videos = [{"id": "a", "x": np.ones(8, np.float32)}]
+        yt.export(yt.write(videos, f"{folder}/plain", progress=False).path, f"{folder}/raw")
         for rows in (50_000, 500_000):
-            lines = (f"{id.decode()},{row}\n" for row in range(rows))
+            lines = (f"a,{row}\n" for row in range(rows))
             Path(f"{folder}/labels.csv").write_text("id,label\n" + "".join(lines))
             started = time.perf_counter()
             yt.convert(
