@@ -1,12 +1,13 @@
 """Conversion against one process that only reads and parses the same TFRecords."""
 
-import numpy as np
 import os
 import statistics
 import tempfile
 import time
 from pathlib import Path
 from unittest import mock
+
+import numpy as np
 
 from benchmarks import data, report
 from benchmarks.timing import ROUNDS, in_fresh_process, peak_megabytes

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import yt8m_grain as yt
 from tests import programs, records
 from yt8m_grain.conversion import driver
 from yt8m_grain.conversion.options import ConversionOptions
@@ -20,6 +21,14 @@ def test_real_worker_processes_write_an_identical_dataset(raw, stored, tmp_path)
     words = script, raw[0].parent, tmp_path / "data", "--shard-bytes=1", *beam.split()
     assert "37 videos" in programs.run(*words)
     assert records.contents(tmp_path / "data") == records.contents(Path(stored))
+
+
+def test_beam_writes_the_spread_order(wide_videos, tmp_path):
+    raw = records.write_shards(tmp_path / "raw", wide_videos, 3)
+    words = "convert", raw[0].parent, tmp_path / "beam", "--frame-order=spread", "--beam"
+    programs.run(*programs.COMMAND, *words, "--runner=FnApiRunner")
+    assert yt.convert(raw, tmp_path / "local", frame_order="spread").index.are_spread("video", [4])
+    assert records.contents(tmp_path / "beam") == records.contents(tmp_path / "local")
 
 
 def test_a_retried_and_duplicated_bundle_changes_nothing(raw, stored, tmp_path):

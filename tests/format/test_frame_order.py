@@ -1,11 +1,13 @@
 """A dataset in the spread order gives what one in the time order does, in fewer bytes."""
 
+import json
 import os
 from pathlib import Path
 
 import grain
 import numpy as np
 import pytest
+import xxhash
 
 import yt8m_grain as yt
 from tests import records, reference
@@ -115,6 +117,26 @@ def test_videos_exports_and_stock_grain_give_the_same(both, tmp_path):
             b"".join(path.read_bytes() for path in sorted((tmp_path / folder).glob("*.tfrecord")))
         )
     assert exported[0] == exported[1] != b""
+
+
+def test_the_stored_bytes_are_those_that_the_docs_describe(tmp_path):
+    wide, narrow = records.frames(0, 13, 1300), records.frames(1, 13, 5)
+    dataset = yt.write([{"id": "a", "x": wide, "y": narrow}], tmp_path, frame_order="spread")
+    stored = grain.sources.ArrayRecordDataSource(dataset.shard_paths)[0]
+    digest = int(dataset.index.digests("video")[0])
+    header = json.loads(stored[8 : 8 + int.from_bytes(stored[4:8], "little")])
+    assert stored[:4] == b"YT8S"
+    assert [(header[name]["column"], header[name]["pitch"]) for name in "xy"] == [
+        (0, 1313),
+        (1304, 1313),
+    ]
+    start = stored.index(wide[0].tobytes())
+    for frame in (0, 5, 10, 2, 7, 12, 4, 9, 1, 6, 11, 3, 8):
+        for unit in (wide[frame].tobytes(), narrow[frame].tobytes()):
+            hashed = xxhash.xxh3_64_intdigest(unit.ljust(16, b"\0"))
+            check = ((hashed ^ digest) + start) * 0x9E3779B97F4A7C15 % 2**64 >> 32
+            assert stored[start:].startswith(unit + check.to_bytes(4, "little"))
+            start += len(unit) + 4
 
 
 def hashes(dataset):

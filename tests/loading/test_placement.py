@@ -146,4 +146,4 @@ def test_the_budget_is_for_the_codes_on_each_device(config, monkeypatch, budget,
     """A device holds 7,200 bytes of codes for a batch, whose floats take 230,400 on all eight."""
     monkeypatch.setattr(prefetch, "_USUAL_PREFETCH_BYTES", 100)
     made = config(dequantize_on="device", num_workers=8, prefetch_bytes=budget)
-    assert yt.load(made, yt.data_parallel()).maker(0, may_bundle=False).ahead.depth == ahead
+    assert yt.load(made, yt.data_parallel()).supply.maker(0, may_bundle=False).ahead.depth == ahead

@@ -64,7 +64,7 @@ def test_processes_share_the_cores_of_their_machine(config, monkeypatch, told, r
     monkeypatch.setattr(machine, "shared_cores", lambda: 64)
     for name, value in told.items():
         monkeypatch.setenv(name, value)
-    assert yt.load(config(), rank)._cores == cores
+    assert yt.load(config(), rank).supply._cores == cores
 
 
 @pytest.mark.parametrize(("processes", "fits"), [("1", True), ("4", False)])

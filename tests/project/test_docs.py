@@ -171,6 +171,7 @@ def test_the_tutorial_runs_from_an_empty_folder_by_either_way(
     monkeypatch.setattr(sys, "path", list(sys.path))
     said = follow([block for block in blocks_of("docs/tutorial.md") if left_out not in block[1]])
     assert "Warning" not in said or "synthetic" in left_out  # The mirror has only one file.
+    assert yt.Dataset("data/train").index.are_spread("video", slice(None)).all()
     rows = Path("submission.csv").read_text().splitlines()
     assert len(rows) == 1 + len(yt.Dataset("data/validate"))
 

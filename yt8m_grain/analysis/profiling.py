@@ -51,7 +51,8 @@ def profile(config: DataConfig, seconds: float) -> str:
     before = retry.totals.copy()
     opened = time.perf_counter()
     pipeline = load(dataclasses.replace(config, num_epochs=2**31 - 1), data_parallel())
-    pipeline.wrap_stages(lambda stage: _Timed(stage, times))
+    supply = pipeline.supply
+    supply.chain = dataclasses.replace(supply.chain, wrap=lambda stage: _Timed(stage, times))
     with contextlib.closing(iter(pipeline)) as batches:
         jax.block_until_ready(next(batches))
         times.clear()  # The first batch also loads or compiles code.

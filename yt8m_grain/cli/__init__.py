@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from yt8m_grain import __version__
-from yt8m_grain.cli import cache, conversion, show_profile, stats, trainer, verify
+from yt8m_grain.cli import cache, conversion, profile, show, stats, trainer, verify
 from yt8m_grain.cli.running import arguments, reporting
 from yt8m_grain.errors import without_secrets
 
@@ -15,7 +15,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"yt8m-grain {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (conversion, verify, stats, show_profile, trainer, cache):
+    for module in (conversion, verify, stats, show, profile, trainer, cache):
         module.add_commands(commands)
     # argparse gives up on positionals that follow a flag, and KEY=VALUE may come anywhere.
     args, rest = parser.parse_known_args(arguments(argv))

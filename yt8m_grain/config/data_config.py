@@ -369,7 +369,8 @@ class DataConfig:
         kinds.whole(0, 2**62),
         None,
         "The most that prefetched batches may take on each device or, without any, on the host. "
-        "The default is about 1 GiB, but at least one batch, and three on an accelerator.",
+        "The default is about 1 GiB, but at least one batch, or three if the devices make the "
+        "floats.",
         "none",
         per_host=True,
     )

@@ -48,6 +48,8 @@ def _room_in_header(dataset: Dataset, name: str) -> Numbers:
             least += _digits(dataset.count_frames(other))
         if field.is_feature:
             least += _EMPTY_ARRAY * (dataset.count_frames(other) > 0)
+            pitch = index.column("video", f"pitch/{other}")
+            least += (len(',"column":0,"pitch":') + _digits(pitch)) * (pitch > 0)
         if other not in RATINGS:
             room -= least * (index.column("video", f"start/{other}") > 0)
     return room

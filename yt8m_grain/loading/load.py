@@ -20,6 +20,7 @@ from yt8m_grain.loading.positions import Positions
 from yt8m_grain.loading.read_plan import plan_reads
 from yt8m_grain.loading.settle import Settled, settle
 from yt8m_grain.loading.shardings import Shardings
+from yt8m_grain.loading.supply import Supply
 from yt8m_grain.runtime import mappings
 from yt8m_grain.transforms import AddIds, Phase
 from yt8m_grain.transforms.plan import ID_KEYS
@@ -102,11 +103,11 @@ def load(
         placement=placement,
         identify=[*stages.identify(settled), AddIds(settled.dataset)] if placement else [],
     )
-    pipeline = Pipeline(settled, chain, readers, processes, allow_changes)
+    pipeline = Pipeline(Supply(settled, chain, readers, processes), allow_changes)
     if spanning is not None:
         hosts.check_same(pipeline.description(), hosts.SAME_CONFIG, spanning)
     if placement and placement.program:
-        pipeline.measure()  # This compiles. On GPUs, doing so during a collective can hang.
+        pipeline.supply.measure()  # This compiles. On GPUs, doing so during a collective can hang.
     return pipeline
 
 

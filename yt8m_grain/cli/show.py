@@ -1,13 +1,11 @@
-"""The commands show and profile."""
+"""The command that shows one video."""
 
 import argparse
-import math
 import os
 import sys
 from typing import Any
 
-from yt8m_grain.analysis import plots, profiling, videos
-from yt8m_grain.cli.running import read_config, settings, show
+from yt8m_grain.analysis import plots, videos
 from yt8m_grain.dataset import class_names
 from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError
@@ -21,12 +19,7 @@ def add_commands(commands: Any) -> None:
     add = parser.add_argument
     add("--help", action="help", help="show this help and exit")  # An id can begin with -h.
     add("path", metavar="PATH", help="a dataset")
-    add(
-        "id",
-        nargs="?",
-        metavar="ID",
-        help="default: the first video",
-    )
+    add("id", nargs="?", metavar="ID", help="default: the first video")
     add("--vocabulary", metavar="TABLE", help="the classes' names (default: the dataset's)")
     add(
         "--class",
@@ -36,15 +29,6 @@ def add_commands(commands: Any) -> None:
     )
     add("--plot", metavar="FILE", help="draw the frames over time, with the rated segments marked")
     parser.set_defaults(run=_show)
-
-    parser = commands.add_parser(
-        "profile", help="load for a few seconds, and say what takes the time"
-    )
-    add = parser.add_argument
-    add("config", metavar="CONFIG", help="a preset, a YAML file or a Model Garden experiment")
-    add("overrides", nargs="*", metavar="KEY=VALUE", help="config fields, such as input_path")
-    add("--seconds", type=float, default=5.0, help="how long to load (default: 5)")
-    parser.set_defaults(run=_profile)
 
 
 def _show(args: argparse.Namespace) -> None:
@@ -90,11 +74,3 @@ def _list(dataset: Dataset, vocabulary: Vocabulary, text: str) -> None:
     print(f"{len(found)} videos have the class {names}", file=sys.stderr)
     for id in dataset.index.ids(found):
         print(os.fsdecode(id))
-
-
-def _profile(args: argparse.Namespace) -> None:
-    if not 0 < args.seconds < math.inf:
-        raise DataError(f"--seconds is {args.seconds}. Give a positive number.")
-    show(
-        profiling.profile(read_config(args.config, "train", settings(args.overrides)), args.seconds)
-    )
