@@ -1,23 +1,21 @@
 """What a batch costs the thread that asks for it, when the devices make its floats."""
 
-import os
 import statistics
 import time
 
+import jax
+
+import yt8m_grain as yt
 from benchmarks import data, report
 from benchmarks.timing import in_fresh_process
+from yt8m_grain.loading.placement import Placement
 
 _DEVICES, _BATCHES = 8, 200
 
 
 def launch_milliseconds(path: str) -> list[float]:
     """The median time of `next` on a batch that is ready, and that of a program for each device."""
-    os.environ["JAX_NUM_CPU_DEVICES"] = str(_DEVICES)
-    import jax
-
-    import yt8m_grain as yt
-    from yt8m_grain.loading.placement import Placement
-
+    jax.config.update("jax_num_cpu_devices", _DEVICES)
     config = yt.DataConfig(
         path, 128, is_training=True, num_sample_frames=30, dequantize_on="device"
     )
