@@ -14,7 +14,10 @@ _DEVICES, _BATCHES = 8, 200
 
 
 def launch_milliseconds(path: str) -> list[float]:
-    """The median time of `next` on a batch that is ready, and that of a program for each device."""
+    """The CPU time of `next` on a batch that is ready, and that with a program for each device.
+
+    The time on the clock would say little, since CPU devices compute on the caller's own cores.
+    """
     jax.config.update("jax_num_cpu_devices", _DEVICES)
     config = yt.DataConfig(
         path, 128, is_training=True, num_sample_frames=30, dequantize_on="device"
@@ -38,9 +41,9 @@ def launch_milliseconds(path: str) -> list[float]:
         Placement.finish, seconds = finish, []
         for _ in range(_BATCHES):
             time.sleep(0.02)  # The threads fill the queue, as they would during a training step.
-            started = time.perf_counter()
+            started = time.thread_time()
             batch = next(batches)
-            seconds.append(time.perf_counter() - started)
+            seconds.append(time.thread_time() - started)
             jax.block_until_ready(batch)
         medians.append(1000 * statistics.median(seconds))
     return medians
@@ -48,6 +51,6 @@ def launch_milliseconds(path: str) -> list[float]:
 
 def cost_of_launching() -> None:
     one, each = in_fresh_process(launch_milliseconds, data.converted("frame"))
-    title = f"Milliseconds in `next`, on {_DEVICES} CPU devices"
+    title = f"CPU milliseconds of the calling thread, on {_DEVICES} CPU devices"
     report.heading(title, "One program for all", "One for each device", "Ratio")
     report.row([one, each, one / each])

@@ -76,5 +76,5 @@ class DeviceProgram:
 
 
 def _as_global(local: jax.Array, spec: Any) -> jax.Array:
-    parts = [shard.data for shard in local.addressable_shards]
+    parts = list(map(local.addressable_data, range(local.sharding.num_devices)))
     return jax.make_array_from_single_device_arrays(spec.shape, spec.sharding, parts)
