@@ -168,7 +168,7 @@ def test_the_tutorial_runs_from_an_empty_folder_by_either_way(
 ):
     (tmp_path / "empty").mkdir()
     monkeypatch.chdir(tmp_path / "empty")
-    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "path", [os.getcwd(), *sys.path])  # As for a script that is there.
     said = follow([block for block in blocks_of("docs/tutorial.md") if left_out not in block[1]])
     assert "Warning" not in said or "synthetic" in left_out  # The mirror has only one file.
     assert yt.Dataset("data/train").index.are_spread("video", slice(None)).all()

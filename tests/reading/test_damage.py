@@ -66,7 +66,7 @@ def test_a_shard_that_goes_bad_after_load_is_named(copy, config, harm):
 
 def test_a_newer_format_says_to_upgrade_and_an_edited_manifest_is_damaged(copy):
     manifest = json.loads((copy / "manifest.json").read_text())
-    for change, message in (({"version": 3}, "Upgrade"), ({"num_videos": 3}, "damaged")):
+    for change, message in (({"version": 4}, "Upgrade"), ({"num_videos": 3}, "damaged")):
         (copy / "manifest.json").write_text(json.dumps(manifest | change))
         with pytest.raises(yt.DataError, match=message):
             yt.Dataset(copy)

@@ -134,5 +134,5 @@ def test_only_a_class_with_two_names_keeps_datasets_apart(tmp_path):
         yt.load(yt.DataConfig([first, other], 2))
     renamed = yt.convert(other, tmp_path / "renamed", vocabulary=yt.Dataset(first).vocabulary)
     assert yt.load(yt.DataConfig([first, renamed], 2)).rows_per_epoch == 4
-    with pytest.warns(UserWarning, match="labels go up to 2, but the vocabulary ends at 1"):
+    with pytest.raises(yt.DataError, match="vocabulary"):
         pets(tmp_path / "e", yt.Vocabulary({0: "dog", 1: "cat"}))

@@ -108,7 +108,8 @@ def test_each_step_compiles_once_and_tensorboard_reads_the_events(words, tmp_pat
     assert set(events.Tags()["scalars"]) == {
         "learning_rate",
         *(f"GlobalStep/{phase}_{name}" for phase in ("Train", "Eval") for name in each_step),
-        *(f"Epoch/Eval_{name}" for name in ("Avg_Hit@1", "Avg_Perr", "Avg_Loss", "MAP", "GAP")),
+        *(f"Epoch/Eval_{name}" for name in ("Avg_Hit@1", "Avg_Hit@5", "Avg_Perr", "Avg_Loss")),
+        *("Epoch/Eval_MAP", "Epoch/Eval_GAP"),
     }
     losses = [event.value for event in events.Scalars("GlobalStep/Train_Loss")]
     assert losses == pytest.approx(list(map(float, re.findall(line, out))), abs=1e-4)

@@ -42,7 +42,7 @@ def test_the_best_step_is_kept_across_a_resume_and_can_be_chosen(
     usual = "frame", f"input_path={stored}", "num_classes=50", "max_frames=2", "--run-dir"
     assert json.loads(command("evaluate", *usual, tmp_path / "run", "--step=best").out)["step"] == 4
     assert "one of [4, 8]" in command("evaluate", *usual, tmp_path / "run", "--step=5").err
-    flags = "--step=1", "--learning-rate=0", "--init", tmp_path / "run", "--init-step=best"
+    flags = "--step=1", "--learning-rate=0", "--init-from", tmp_path / "run", "--init-step=best"
     assert "finished and saved at step 1" in command("train", *usual, tmp_path / "new", *flags).out
     assert (kernel(tmp_path / "new") == kernel(tmp_path / "run", 4)).all()
     assert "nothing to do" in command("train", *usual, tmp_path / "new", *flags).out

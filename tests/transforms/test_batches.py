@@ -155,13 +155,13 @@ def test_uint8_hands_over_codes_for_the_users_own_step(config, videos):
 
 
 def test_an_accelerator_is_sent_codes_and_label_indices(config, monkeypatch):
-    sent, device_put = [], jax.device_put
+    sent, transfer = [], jax.make_array_from_callback
 
-    def noting(tree, *rest):
-        sent.extend(jax.tree.leaves(tree))
-        return device_put(tree, *rest)
+    def noting(*arguments):
+        sent.append(transfer(*arguments))
+        return sent[-1]
 
-    monkeypatch.setattr(jax, "device_put", noting)
+    monkeypatch.setattr(jax, "make_array_from_callback", noting)
     batch = next(iter(yt.load(config(dequantize_on="device"), yt.data_parallel())))
     assert {array.dtype.name for array in sent} == {"uint8", "int32"}
     reference.assert_same(batch, next(iter(yt.load(config()))), 1e-6)

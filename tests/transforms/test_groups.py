@@ -72,7 +72,7 @@ def test_four_hosts_fetch_little_more_than_they_use_and_two_continue(uploaded, t
         yt.load(yt.DataConfig(large, 64, feature_dtypes="uint8", **bucket_program.GROUPED))
     )
     batches.set_state(state := reports[0]["groups"]["state"])
-    assert state["position"] == 800
+    assert state["position"] == 832  # Rows of the next epoch fill the last batch.
     assert run(2, state) == [host_program.digests(batches, 3)] * 2
 
 

@@ -18,7 +18,8 @@ from yt8m_grain.transforms.plan import PLAN, Batch, DropPlan, Transform, plan_of
 # A block stays below these counts of steps, of rows, and of frame numbers and labels.
 _MOST_STEPS, _MOST_ROWS, _MOST_NUMBERS = 64, 2**14, 2**18
 _KEPT_BLOCKS = 4
-# Grain's datasets call each other recursively, so a longer chain runs several stages in each.
+# Grain's datasets call each other recursively, which fails at about 1,000 stages. So a long chain
+# runs several stages in each.
 _MOST_LINKS = 48
 
 
