@@ -182,6 +182,16 @@ def test_a_copy_that_was_interrupted_keeps_its_finished_shards(wide, tmp_path, m
     assert min(written[finished:]) == 2 and copy.fingerprint == yt.Dataset(wide).fingerprint
 
 
+def test_shards_of_the_other_order_are_not_reused(wide_videos, tmp_path):
+    raw = records.write_shards(tmp_path / "raw", wide_videos, 3)
+    records.flip(raw[2], -20)
+    with pytest.raises(yt.DataError, match="1 of 3 files"):
+        yt.convert(raw, tmp_path / "data", shard_bytes=1)
+    options = {"shard_bytes": 1, "frame_order": "spread"}
+    again = yt.convert(raw[:2], tmp_path / "data", **options)
+    assert hashes(again) == hashes(yt.convert(raw[:2], tmp_path / "fresh", **options))
+
+
 def test_tfrecords_are_written_in_it_and_both_orders_are_read_as_one(wide_videos, config, tmp_path):
     halves = [records.write_shards(tmp_path / f"raw{n}", wide_videos[n::2], 2) for n in (0, 1)]
     first = yt.convert(halves[0], tmp_path / "first").path
