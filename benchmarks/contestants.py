@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+_CLASSES = 3862
+
 
 def _delivered(batches: Any) -> Iterator[int]:
     import jax
@@ -79,7 +81,7 @@ def stock_grain(threads: int, **settings: Any) -> Iterator[int]:
     def finish(frames: np.ndarray, count: int, labels: Any, scores: Any = 1) -> dict[str, Any]:
         if frames.dtype != config.dtype:
             frames = frames * np.float32(4 / 255) + np.float32(4 / 512 - 2)
-        dense = np.zeros(config.num_classes, np.float32)
+        dense = np.zeros(_CLASSES, np.float32)
         dense[labels] = scores
         padded = (
             np.pad(frames, [(0, count - len(frames)), (0, 0)]) if count > len(frames) else frames
@@ -89,7 +91,7 @@ def stock_grain(threads: int, **settings: Any) -> Iterator[int]:
     def segment(video: dict[str, Any], frames: np.ndarray, start: int) -> dict[str, Any]:
         rated = video["segment_start_times"] == start
         clip, labels = frames[start : start + 5], video["segment_labels"][rated]
-        weights = np.zeros(config.num_classes, np.float32)
+        weights = np.zeros(_CLASSES, np.float32)
         weights[labels] = 1
         return finish(clip, 5, labels, video["segment_scores"][rated]) | {"label_weights": weights}
 

@@ -16,6 +16,7 @@ _SIZES = 65_000, 650_000, 5_000_000
 
 
 def _load(path: str, batch: int = 1024, **settings: Any) -> Any:
+    settings |= {"feature_names": ["rgb", "audio"], "feature_dtypes": ["uint8", "uint8"]}
     config = yt.DataConfig(path, batch, is_training=True, num_sample_frames=8, **settings)
     return yt.load(config, yt.data_parallel())
 

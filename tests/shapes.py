@@ -13,7 +13,7 @@ def annotated_modules():
     """The modules that state shapes. Numba cannot compile a function that has been wrapped."""
     for path in sorted((ROOT / "yt8m_grain").rglob("*.py")):
         text = path.read_text()
-        is_compiled = "numba" in text or path.name == "riegeli.py"
+        is_compiled = "numba" in text or path.name in ("riegeli.py", "spread.py", "frame_checks.py")
         if "jaxtyping" in text and not is_compiled:
             yield ".".join(path.relative_to(ROOT).with_suffix("").parts)
 

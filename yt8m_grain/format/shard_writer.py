@@ -88,7 +88,7 @@ class ShardWriter(contextlib.AbstractContextManager["ShardWriter"]):
         columns = {
             **self._videos.columns(("id", "labels", "segments")),
             **self._segments.columns(("ratings",)),
-            "video/id_hash": np.asarray(self._id_hashes),
+            "video/id_hash": np.frombuffer(self._id_hashes, np.uint64),
             "values/scores": np.asarray(self._scores),
         }
         shards = {

@@ -156,7 +156,7 @@ class TableWriter:
     def columns(self, lists: tuple[str, ...] = ()) -> dict[str, np.ndarray]:
         """The table's part of the index. This empties the table, so its memory is reused."""
         sizes = np.asarray(self.sizes)
-        found = {"size": index.narrow(sizes), "digest": np.asarray(self._digests)}
+        found = {"size": index.narrow(sizes), "digest": np.frombuffer(self._digests, np.uint64)}
         for name in {*self._entries, "check_bytes", *(f"ends/{name}" for name in lists)}:
             column = np.asarray(self._entries.pop(name, array.array("i")))
             column = np.pad(column, (0, len(sizes) - len(column)))
