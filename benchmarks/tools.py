@@ -31,7 +31,7 @@ def segment_submission(windows: int) -> tuple[float, float]:
     started = time.perf_counter()
     with (
         tempfile.TemporaryDirectory(dir=data.FOLDER) as folder,
-        yt.submission.SegmentWriter(f"{folder}/segments.csv") as writer,
+        yt.submission.SegmentWriter(f"{folder}/segments.csv", classes=range(1000)) as writer,
     ):
         for first in range(0, windows, len(rows)):
             ids = np.array([b"%04x" % video for video in (first + rows) // 50], object)

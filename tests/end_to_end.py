@@ -27,8 +27,8 @@ def command(line):
     return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def rows(path, sharding=None):
-    config = yt.DataConfig(path, 8, shuffle=True, num_sample_frames=4, cache_dir="cache")
+def rows(path, sharding=None, **more):
+    config = yt.DataConfig(path, 8, shuffle=True, num_sample_frames=4, cache_dir="cache", **more)
     return yt.collect(yt.load(config, sharding))["video_matrix"]
 
 
@@ -36,12 +36,16 @@ def main():
     synthetic.write_tfrecords("raw", 32, level="segment")
     assert "32 videos" in command("convert raw data/train --workers=2")
     local = rows("data/train", yt.data_parallel())
+    command("convert data/train data/spread --frame-order spread")
+    on_devices = rows("data/spread", yt.data_parallel(), dequantize_on="device")
+    np.testing.assert_allclose(on_devices, local, atol=1e-6)
     with bucket.serving(".", latency=0) as server:
         for url in ("gs:/", "s3:/", server.address):
             np.testing.assert_array_equal(rows(f"{url}/data/train"), local)
 
     usual = "frame input_path=data/train global_batch_size=8 num_sample_frames=4 --run-dir run"
-    command(f"train {usual} eval.input_path=data/train --steps 20 --ema 0.5 --keep-best gap")
+    held_out = "eval.input_path=data/train eval.accept=overlap"
+    command(f"train {usual} {held_out} --steps 20 --ema 0.5 --keep-best gap")
     assert "resuming at step 20" in command(f"train {usual} --steps 60")
     assert json.loads(command(f"evaluate {usual}"))["gap"] > 0.3
     command(f"predict {usual} --step best --output submission.csv")
