@@ -23,7 +23,7 @@ import pytest
 
 import yt8m_grain as yt
 from benchmarks import bucket
-from tests import records, web_server
+from tests import emulator, records, web_server
 from tests.programs import ROOT
 from yt8m_grain import cli
 from yt8m_grain.reading.sources.shards import Shards
@@ -150,6 +150,12 @@ def buckets(tmp_path_factory):
     folder = tmp_path_factory.mktemp("buckets")
     with bucket.serving(folder, latency=0.002) as server:
         yield server, folder
+
+
+@pytest.fixture(scope="module")
+def moto():
+    with emulator.started() as address:
+        yield address
 
 
 @pytest.fixture

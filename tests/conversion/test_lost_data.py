@@ -15,12 +15,6 @@ from yt8m_grain.format.shard_writer import ShardWriter
 from yt8m_grain.stores import files, lease
 
 
-@pytest.fixture(scope="module")
-def moto():
-    with emulator.started() as address:
-        yield address
-
-
 @pytest.fixture(params=["s3", "gs"])
 def folder(request, moto, monkeypatch):
     for name, value in bucket.environment_for(moto).items():

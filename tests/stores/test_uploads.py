@@ -14,12 +14,6 @@ from tests import emulator
 from yt8m_grain.stores import bucket, files
 
 
-@pytest.fixture(scope="module")
-def moto():
-    with emulator.started() as address:
-        yield address
-
-
 @pytest.fixture(params=["gs", "s3"])
 def path(request, web, monkeypatch):
     for variable in ("STORAGE_EMULATOR_HOST", "AWS_ENDPOINT_URL"):

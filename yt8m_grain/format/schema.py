@@ -80,7 +80,7 @@ class Schema:
         """The frame features if there are any, else the context vectors; widest first."""
         fields = {name: field for name, field in self.fields.items() if name not in (without or ())}
         features = {name: field for name, field in fields.items() if field.is_feature}
-        frames = [name for name, field in features.items() if field.source == "feature"]
+        frames = [name for name, field in features.items() if field.has_frames]
         return tuple(sorted(frames or features, key=lambda n: (-(features[n].width or 0), n)))
 
     def __str__(self) -> str:

@@ -15,7 +15,7 @@ _MAX_THREADS = 16
 _READY = 2
 _USUAL_PREFETCH_BYTES = 2**30
 # With these many, one batch can be read while another is transferred and a third is ready.
-_FEWEST_ON_DEVICE = 3
+FEWEST_ON_DEVICE = 3
 # Small batches are made several at a time, up to this size and this count.
 _BUNDLE_BYTES, _MOST_BUNDLED = 48 * 2**20, 16
 # To hide a bucket's latency, about this many videos are requested ahead.
@@ -54,13 +54,9 @@ class ReadAhead(NamedTuple):
         fitting = max(_BUNDLE_BYTES // batch_bytes, 1)
         return self._replace(bundled=min(fitting, _MOST_BUNDLED))
 
-    def within_usual_memory(self, batch_bytes: int) -> "ReadAhead":
+    def within_usual_memory(self, batch_bytes: int, fewest: int = 1) -> "ReadAhead":
         fitting = _USUAL_PREFETCH_BYTES // (self.bundled * batch_bytes)
-        return self.at_most(max(1, fitting))
-
-    def within_device_memory(self, batch_bytes: int) -> "ReadAhead":
-        fitting = _USUAL_PREFETCH_BYTES // (self.bundled * batch_bytes)
-        return self.at_most(max(_FEWEST_ON_DEVICE, fitting))
+        return self.at_most(max(fewest, fitting))
 
     def at_most(self, depth: int) -> "ReadAhead":
         depth = min(self.depth, depth)

@@ -50,9 +50,8 @@ def _feature_names(settled: Settled) -> str | None:
     schema = settled.dataset.schema
     usual = set(schema.default_features())
     is_default = set(settled.names) == usual
-    if (
-        settled.config.feature_names is None
-    ):  # A side feature counts only if it takes a stream away.
+    if settled.config.feature_names is None:
+        # A side feature counts only if it takes a stream away.
         is_default = all(
             schema.fields[name].source == "context" for name in usual - set(settled.names)
         )

@@ -9,7 +9,7 @@ import numpy as np
 from yt8m_grain.dataset.dataset import Readers
 from yt8m_grain.dataset.side_features import is_text
 from yt8m_grain.loading.chain import Chain
-from yt8m_grain.loading.prefetch import BatchMaker, ReadAhead
+from yt8m_grain.loading.prefetch import FEWEST_ON_DEVICE, BatchMaker, ReadAhead
 from yt8m_grain.loading.settle import Settled
 from yt8m_grain.runtime import machine
 from yt8m_grain.transforms.plan import Batch
@@ -59,7 +59,7 @@ class Supply:
         if budget is not None:
             ahead = ahead.at_most(0 if self.needs_size else budget // self._held_bytes)
         elif placement and placement.program:
-            ahead = ahead.within_device_memory(self._held_bytes)
+            ahead = ahead.within_usual_memory(self._held_bytes, FEWEST_ON_DEVICE)
         else:
             parts = placement.parts if placement else 1
             ahead = ahead.within_usual_memory(self._expected_bytes * self._processes // parts)

@@ -222,10 +222,11 @@ def _segment_records_serve(
 ) -> bool:
     if not all(dataset.index.has_field("segment", name) for name in names):
         return False
+    if not reader("segment").shards.must_wait():
+        return True
     # A whole video from the cache is quicker than a segment from a bucket, epoch after epoch.
     videos = reader("video").shards
-    videos_stay_far = videos.must_wait() and not videos.plan.fits_in_cache
-    return videos_stay_far or not reader("segment").shards.must_wait()
+    return videos.must_wait() and not videos.plan.fits_in_cache
 
 
 def _stored_segments(

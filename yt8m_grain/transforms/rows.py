@@ -151,7 +151,7 @@ class ExplodeSegments(WholeVideos):
         if self.num_windows:
             counts = np.full(len(videos), self.num_windows)
         elif self.window_stride:
-            counts = -(-self._lengths(videos)[0] // self.window_stride)
+            counts = -(-self.frame_counts() // self.window_stride)
         else:
             counts = index.segments.spans(videos)[1]
         object.__setattr__(self, "_bounds", np.concatenate([[0], counts.cumsum()]))
