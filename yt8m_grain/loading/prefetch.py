@@ -66,17 +66,11 @@ class ReadAhead(NamedTuple):
 class BatchMaker(grain.MapDataset[list[Batch]]):
     """Makes each bundle of batches on one of `cores` cores, in buffers that are reused."""
 
-    def __init__(
-        self,
-        parent: grain.MapDataset[list[Batch]],
-        cores: int,
-        ahead: ReadAhead,
-        has_many_sizes: bool = False,
-    ) -> None:
+    def __init__(self, parent: grain.MapDataset[list[Batch]], cores: int, ahead: ReadAhead) -> None:
         super().__init__(parent)
         self._batches, self.ahead = parent, ahead
         self._team = threads.Team(cores)
-        self._pool = buffers.Pool(spares=2 * ahead.depth + 8, rounds_up=has_many_sizes)
+        self._pool = buffers.Pool(spares=2 * ahead.depth + 8)
 
     def prefetched(self) -> grain.DatasetIterator[list[Batch]]:
         return iter(self.to_iter_dataset(grain.ReadOptions(self.ahead.threads, self.ahead.depth)))

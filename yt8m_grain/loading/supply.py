@@ -64,7 +64,7 @@ class Supply:
             parts = placement.parts if placement else 1
             ahead = ahead.within_usual_memory(self._expected_bytes * self._processes // parts)
         bundles = self.chain.over(self.stream.steps(position), ahead.bundled)
-        return BatchMaker(bundles, self._cores, ahead, has_many_sizes=len(self.settled.lengths) > 1)
+        return BatchMaker(bundles, self._cores, ahead)
 
     def _host_bytes(self) -> int:
         """About what the threads write for one batch."""

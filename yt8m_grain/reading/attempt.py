@@ -136,7 +136,7 @@ class Attempt:
     def _call(self, chosen: Numbers, files: FileReads, quick: int) -> _Outcome:
         work = self._work
         traffic = np.zeros(self._traffic.shape, np.int64)
-        scratch = buffers.scratch(file_io.RECORD_START + work.largest)
+        scratch = buffers.empty((file_io.RECORD_START + work.largest,), np.uint8)
         arguments = work.reads, chosen, self._ranges, self._places.table, work.tables.gathering()
         policy = self._file_reader, files.value, quick
         outcome = read_records(

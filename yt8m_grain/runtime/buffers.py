@@ -15,8 +15,6 @@ from numpy.typing import DTypeLike
 _SMALLEST = 2**16
 # An array this large does not stay in the CPU's caches.
 _LARGE = 2**22
-# Batches have few sizes. The spares of any more are freed, starting with those unused for longest.
-_MOST_SIZES = 12
 # Grain hands a transform nothing but its element, so the pool cannot be an argument.
 _active = threading.local()
 
@@ -27,27 +25,16 @@ class Pool:
     Every NumPy view and every `jax.Array` over a buffer keeps the array that `take` made alive.
     Only that array's finalizer returns the buffer, so a batch that is still held never changes.
 
-    With `rounds_up`, buffers have sizes that are powers of two, so that each serves many arrays.
+    Sizes are powers of two, so that there are few. The pages beyond an array take no memory.
     """
 
-    def __init__(self, spares: int, rounds_up: bool = False) -> None:
-        self._spares, self._rounds_up = spares, rounds_up
+    def __init__(self, spares: int) -> None:
+        self._spares = spares
         self._free: dict[int, collections.deque[mmap.mmap]] = {}
-        self._lock = threading.Lock()
-
-    def _spares_of(self, size: int) -> collections.deque[mmap.mmap]:
-        with self._lock:
-            free = self._free.pop(size, None)
-            if free is None:
-                free = collections.deque(maxlen=self._spares)
-            self._free[size] = free
-            if len(self._free) > _MOST_SIZES:
-                del self._free[next(iter(self._free))]
-        return free
 
     def take(self, size: int) -> np.ndarray:
-        room = 1 << (size - 1).bit_length() if self._rounds_up else size
-        free = self._spares_of(room)
+        room = 1 << (size - 1).bit_length()
+        free = self._free.setdefault(room, collections.deque(maxlen=self._spares))
         try:
             buffer = free.pop()
         except IndexError:
@@ -85,11 +72,6 @@ def empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     if pool is None or size < _SMALLEST:
         return np.empty(shape, dtype)
     return pool.take(size).view(dtype).reshape(shape)
-
-
-def scratch(size: int) -> np.ndarray:
-    """At least `size` bytes to work in. The size is a power of two, so that the pool sees few."""
-    return empty((1 << size.bit_length(),), np.uint8)
 
 
 def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:

@@ -20,7 +20,6 @@ _FEISTEL_ROUNDS = 8
 _LARGEST_SORTED = 1024
 # A batch draws on many groups at once, so sorting pays only for much shorter runs.
 _LARGEST_SORTED_RUN = 64
-_BLOCK = 2**13
 ORDER, DRAWS, SAMPLE, FOLD, GROUPS, SLOTS, COPIES, BATCHES = range(8)
 
 
@@ -54,26 +53,13 @@ def shuffled_rows(positions: np.ndarray, size: int, seed: int) -> np.ndarray:
     rows = np.empty_like(places)
     for epoch in set(epochs.tolist()):
         within = epochs == epoch
-        own = places[within]
-        blocks, inside = np.divmod(own, _BLOCK)
-        # Neighbouring steps share a block, which pays if this host has many rows of each step.
-        if len(own) >= _BLOCK // 32 and blocks.min() == blocks.max():
-            rows[within] = _block(size, seed, epoch, int(blocks[0]))[inside]
-        else:
-            rows[within] = _shuffled(own, size, seed, epoch)
+        rows[within] = _shuffled(places[within], size, seed, epoch)
     return rows
 
 
 def _shuffled(places: np.ndarray, size: int, seed: int, epoch: int) -> np.ndarray:
     tables = _round_tables(size, seed, epoch)
     return _permute(places, size, lambda number, halves, _: tables[number][halves])
-
-
-@functools.lru_cache(maxsize=16)
-def _block(size: int, seed: int, epoch: int, number: int) -> np.ndarray:
-    """A block of an epoch's order, which costs little more than one batch of it."""
-    first = number * _BLOCK
-    return _shuffled(np.arange(first, min(first + _BLOCK, size)), size, seed, epoch)
 
 
 def grouped_rows(positions: np.ndarray, size: int, groups: int, seed: int) -> np.ndarray:

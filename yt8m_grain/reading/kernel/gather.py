@@ -30,13 +30,13 @@ from yt8m_grain.runtime.jit.intrinsics import LINE, copy, pointer, prefetch
 _DONE, _DAMAGED, _NO_SUCH_FRAME = map(int, [Status.DONE, Status.DAMAGED, Status.NO_SUCH_FRAME])
 _SECRET = xxh3.SECRET
 _check_of = helper(frame_checks.check_of)
-# The CPU is asked for frames this many steps ahead, and for this much of a frame or a record.
-_STEPS_AHEAD, PREFETCHED_BYTES = 4, 2**13
+# The CPU is asked for frames this many steps ahead, and for this much of each.
+_STEPS_AHEAD, _PREFETCHED_BYTES = 4, 2**13
 
 
 @helper(inline="always")
-def prefetch_range(address: int, size: int) -> None:
-    for line in range(address, address + min(size, PREFETCHED_BYTES) + LINE - 1, LINE):
+def _prefetch_range(address: int, size: int) -> None:
+    for line in range(address, address + min(size, _PREFETCHED_BYTES) + LINE - 1, LINE):
         prefetch(line)
 
 
@@ -46,7 +46,7 @@ def _prefetch_frame(
 ) -> None:
     if shard and 0 <= frame < field.count:
         start, check = locate_unit(read, field, output, frame, size)
-        prefetch_range(address_in(shard, read.offset + start), size)
+        _prefetch_range(address_in(shard, read.offset + start), size)
         prefetch(address_in(shard, read.offset + check))
 
 
@@ -86,13 +86,11 @@ def _gather(
     frames: np.ndarray,
     record: int,
     shard: int,
-    following: tuple[np.record, np.record, int, int],
     scratch: int,
 ) -> int:
     """Copies one feature of one row into the batch, and returns the bytes that were not padding.
 
     The frames come from a `record` that has passed its check or, if that is 0, from checked units.
-    `following` is the read, the field, the shard and the row that come next, for prefetching.
     """
     count, size = shape_of(output, field)
     kind, stretched, first_frame = output.kind, row.stretched, read.first_frame
@@ -105,17 +103,12 @@ def _gather(
         return 0
     per_unit, used = frames_per_unit(field, size), 0
     unit, unit_frames, unit_first = 0, 0, 0  # The unit that was checked last.
-    next_read, next_field, next_shard, next_row = following
-    distance = min(_STEPS_AHEAD, steps)
     for step in range(steps):
-        if step + distance < steps:
-            frame = planned_frame(kind, frames, row.number, step + distance)
+        if step + _STEPS_AHEAD < steps:
+            frame = planned_frame(kind, frames, row.number, step + _STEPS_AHEAD)
             _prefetch_frame(read, field, output, shard, frame, size)
-        else:
-            frame = planned_frame(kind, frames, next_row, step + distance - steps)
-            _prefetch_frame(next_read, next_field, output, next_shard, frame, size)
         if output.prefetching:
-            prefetch_range(target + _STEPS_AHEAD * output.frame_stride, size)
+            _prefetch_range(target + _STEPS_AHEAD * output.frame_stride, size)
         frame = stored_frame(
             kind, planned_frame(kind, frames, row.number, step), count, stretched, first_frame
         )
@@ -149,22 +142,17 @@ def gather_rows(address: Any) -> int:
     """
     job = carray(address, 1)[0]
     read = carray(pointer(job.read, READ), 1)[0]
-    next_read = carray(pointer(job.next_read, READ), 1)[0]
     fields = carray(pointer(job.fields, FIELD), (job.num_records, job.num_features))
     outputs = carray(pointer(job.outputs, OUTPUT), job.num_features)
     rows = carray(pointer(job.rows, ROW), job.batch_size)
     frames = carray(pointer(job.frames, np.int64), (job.batch_size, job.steps))
-    record, shard, next_shard, scratch = job.record, job.shard, job.next_shard, job.scratch
-    next_row = rows[next_read.first_row].number
+    record, shard, scratch = job.record, job.shard, job.scratch
     used = 0
     for entry in range(read.first_row, read.last_row):
         for feature in range(job.num_features):
-            following = next_read, fields[next_read.fields, feature], next_shard, next_row
             field = fields[read.fields, feature]
             output = outputs[feature]
-            used += _gather(
-                read, field, output, rows[entry], frames, record, shard, following, scratch
-            )
+            used += _gather(read, field, output, rows[entry], frames, record, shard, scratch)
             if read.status != _DONE:
                 return used
     return used

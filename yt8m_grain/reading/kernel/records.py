@@ -3,11 +3,9 @@
 import numpy as np
 from numba import types
 
-from yt8m_grain.reading.kernel.file_io import RECORD_START, address_in, major_faults, read_memory
-from yt8m_grain.reading.kernel.gather import PREFETCHED_BYTES, prefetch_range
+from yt8m_grain.reading.kernel.file_io import RECORD_START, major_faults, read_memory
 from yt8m_grain.reading.kernel.tables import (
     GATHERING,
-    PAGE_BYTES,
     PLACE,
     RANGE,
     READ,
@@ -16,8 +14,8 @@ from yt8m_grain.reading.kernel.tables import (
     Status,
 )
 from yt8m_grain.runtime.jit import xxh3
-from yt8m_grain.runtime.jit.compiling import array_of, helper, kernel
-from yt8m_grain.runtime.jit.intrinsics import address_of, borrowed, call, prefetch, publish_writes
+from yt8m_grain.runtime.jit.compiling import array_of, kernel
+from yt8m_grain.runtime.jit.intrinsics import address_of, call, publish_writes
 
 _DONE, _UNREADABLE, _DAMAGED = map(int, [Status.DONE, Status.UNREADABLE, Status.DAMAGED])
 _NOWHERE, _MAPPED = int(SourceKind.NOWHERE), int(SourceKind.MAPPED)
@@ -26,35 +24,7 @@ _NO_FILES, _WHILE_QUICK, _ALL_FILES = map(int, FileReads)
 # A mapping is cold if the disk had to bring this many pages, plus one for every four records.
 _COLD_FAULTS = 8
 _RECORDS_PER_LOOK = 32
-_RECORDS_AHEAD = 4
 _READ_BYTES = READ.itemsize
-
-
-@helper(inline="always")
-def _prefetch_pages(read: np.record, place: np.record) -> None:
-    """Prefetches a line of a small record's pages, so that their addresses are translated early."""
-    if place.memory and not read.by_frames:
-        start = address_in(place.memory - place.base, read.offset)
-        stop = start + min(read.length, PREFETCHED_BYTES)
-        for address in range(start, stop, PAGE_BYTES):
-            prefetch(address)
-        prefetch(stop)
-
-
-@helper(inline="always")
-def _prefetch_half(read: np.record, place: np.record, half: int) -> None:
-    """Prefetches half 0 or half 1 of a small record. The CPU stalls if asked for both at once."""
-    if place.memory and not read.by_frames:
-        start = address_in(place.memory - place.base, read.offset)
-        size = min(read.length, PREFETCHED_BYTES) // 2
-        prefetch_range(start + half * size, size)
-
-
-@helper(inline="always")
-def _shard_to_check_in(read: np.record, place: np.record) -> int:
-    """The address of the record's shard, if its frames can be copied and checked one by one."""
-    is_one_range = read.last_range - read.first_range == 1
-    return place.memory - place.base if read.by_frames and place.memory and is_one_range else 0
 
 
 @kernel(
@@ -85,8 +55,6 @@ def read_records(
         because a mapping turned out to be cold.
     """
     scratch = address_of(memory)
-    ranges = borrowed(ranges)
-    places = borrowed(places)
     job = gathering[0]
     job.scratch = scratch
     succeeded = 0
@@ -102,20 +70,12 @@ def read_records(
         is_absent = place.origin == _NOWHERE or not (place.memory or is_allowed)
         if is_absent and not read.verified:
             continue
-        if done + _RECORDS_AHEAD < len(chosen):
-            later = reads[chosen[done + _RECORDS_AHEAD]]
-            _prefetch_pages(later, places[later.first_range])
-        following = chosen[min(done + 1, len(chosen) - 1)]
-        next_read = reads[following]
         address = address_of(reads) + chosen[done] * _READ_BYTES
-        next_address = address_of(reads) + following * _READ_BYTES
-        next_place = places[next_read.first_range]
-        next_shard = _shard_to_check_in(next_read, next_place)
-        _prefetch_half(next_read, next_place, 0)
-
         brought, used = 0, 0
         record = read.verified
-        shard = _shard_to_check_in(read, place)
+        # The frames of a record that is in memory as one range are copied and checked one by one.
+        is_in_place = read.by_frames and place.memory and read.last_range - read.first_range == 1
+        shard = place.memory - place.base if is_in_place else 0
         read.status = _DONE
         if place.size and ranges[read.last_range - 1].file_stop > place.base + place.size:
             read.status = _UNREADABLE
@@ -134,10 +94,8 @@ def read_records(
                 record = scratch + RECORD_START
                 if xxh3.digest(record, read.length, _SECRET.ctypes.data) != read.stored_digest:
                     read.status = _DAMAGED
-        _prefetch_half(next_read, next_place, 1)
         if read.status == _DONE:
-            job.read, job.next_read = address, next_address
-            job.record, job.shard, job.next_shard = record, shard, next_shard
+            job.read, job.record, job.shard = address, record, shard
             used = call(gatherer, (address_of(gathering),))
         succeeded += read.status == _DONE
         if shard:

@@ -119,10 +119,8 @@ GATHERING = np.dtype(
         ("steps", "i8"),
         ("scratch", "i8"),
         ("read", "i8"),  # From here on, they change with each record.
-        ("next_read", "i8"),
         ("record", "i8"),  # The record, if it has passed its check. Otherwise 0.
         ("shard", "i8"),  # Its shard, if frames are to be copied from there. Otherwise 0.
-        ("next_shard", "i8"),
     ]
 )
 

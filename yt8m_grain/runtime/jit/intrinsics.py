@@ -28,21 +28,6 @@ def pointer(_: Any, address: Any, dtype: Any) -> Any:
 
 
 @intrinsic
-def borrowed(_: Any, array: Any) -> Any:
-    """The same array, but with no count of references. The original must outlive it.
-
-    Numba counts them atomically at each call, and that waits for all streamed writes to finish.
-    """
-
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        view = cgutils.create_struct_proxy(array)(context, builder, value=arguments[0])
-        view.meminfo = view.meminfo.type(None)
-        return view._getvalue()
-
-    return array(array), generate
-
-
-@intrinsic
 def address_of(_: Any, array: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         view = cgutils.create_struct_proxy(array)(context, builder, value=arguments[0])
@@ -116,36 +101,20 @@ def copy(_: Any, target: Any, source: Any, size: Any, streaming: Any) -> Any:
                     _store_line(builder, builder.add(target, at), line)
                 with clearing, _each_line(builder, size) as (at, _):
                     _store_line(builder, builder.add(target, at), _LINE_TYPE(None))
-            with plain, builder.if_else(has_source) as (copying, clearing):
-                with copying:
-                    _emit_copy(builder, target, source, size)
-                with clearing:
-                    cgutils.memset(builder, builder.inttoptr(target, cgutils.voidptr_t), size, 0)
+            with plain:
+                place = builder.inttoptr(target, cgutils.voidptr_t)
+                with builder.if_else(has_source) as (copying, clearing):
+                    with copying:
+                        origin = builder.inttoptr(source, cgutils.voidptr_t)
+                        cgutils.raw_memcpy(builder, place, origin, size, 1)
+                    with clearing:
+                        cgutils.memset(builder, place, size, 0)
 
     return types.void(types.int64, types.int64, types.int64, types.boolean), generate
 
 
 def _each_line(builder: Any, size: Any) -> Any:
     return cgutils.for_range_slice(builder, size.type(0), size, size.type(LINE))
-
-
-def _emit_copy(builder: Any, target: Any, source: Any, size: Any) -> None:
-    """Emits a copy by whole lines. On AMD CPUs, `memcpy` is several times slower from 2 KiB on."""
-
-    def copy_line(at: Any) -> None:
-        line = load(builder, builder.add(source, at), _LINE_TYPE)
-        place = builder.inttoptr(builder.add(target, at), _LINE_TYPE.as_pointer())
-        builder.store(line, place, align=1)
-
-    with builder.if_else(builder.icmp_signed(">=", size, size.type(LINE))) as (long, short):
-        with long:
-            last = builder.sub(size, size.type(LINE))
-            with _each_line(builder, last) as (at, _):
-                copy_line(at)
-            copy_line(last)
-        with short:
-            places = [builder.inttoptr(address, cgutils.voidptr_t) for address in (target, source)]
-            cgutils.raw_memcpy(builder, *places, size, 1)
 
 
 @intrinsic
@@ -156,25 +125,3 @@ def publish_writes(_: Any) -> Any:
         builder.fence("seq_cst")
 
     return types.void(), generate
-
-
-@intrinsic
-def scale_codes(_: Any, target: Any, codes: Any, count: Any, scales: Any, offsets: Any) -> Any:
-    """Streams `codes * scales + offsets` to `target`, as float32, a cache line at a time.
-
-    All but `count` are addresses. `target` must be aligned, and `count` a multiple of 16.
-    """
-
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        target, codes, count, scales, offsets = arguments
-        number = count.type
-        floats = ir.VectorType(ir.FloatType(), LINE // 4)
-        with cgutils.for_range_slice(builder, number(0), count, number(floats.count)) as (at, _):
-            byte = builder.mul(at, number(4))
-            some = load(builder, builder.add(codes, at), ir.VectorType(ir.IntType(8), floats.count))
-            scale = load(builder, builder.add(scales, byte), floats)
-            offset = load(builder, builder.add(offsets, byte), floats)
-            values = builder.fadd(builder.fmul(builder.uitofp(some, floats), scale), offset)
-            _store_line(builder, builder.add(target, byte), values)
-
-    return types.void(*[types.int64] * 5), generate
