@@ -76,7 +76,7 @@ def test_a_released_state_survives_an_upgrade_in_place(tmp_path):
 
 
 def test_an_interrupted_upgrade_keeps_its_finished_files(tmp_path, monkeypatch):
-    rewrite, done = datasets.DatasetCopy._copy_records, []
+    rewrite, done = datasets.DatasetCopy._copy_shard, []
 
     def failing_once(source, number, *others):
         done.append(number)
@@ -84,7 +84,7 @@ def test_an_interrupted_upgrade_keeps_its_finished_files(tmp_path, monkeypatch):
             raise OSError("It stopped.")
         return rewrite(source, number, *others)
 
-    monkeypatch.setattr(datasets.DatasetCopy, "_copy_records", failing_once)
+    monkeypatch.setattr(datasets.DatasetCopy, "_copy_shard", failing_once)
     with pytest.raises(yt.DataError, match="It stopped"):
         yt.convert(FORMATS[1], tmp_path, workers=1)
     yt.convert(FORMATS[1], tmp_path, workers=1)

@@ -64,7 +64,7 @@ def test_each_byte_is_fetched_once_and_a_second_start_fetches_only_the_manifest(
 def test_a_disabled_cache_writes_nothing_and_a_small_one_keeps_its_limit(check, folder):
     whole = check(cache_bytes=0)["bytes"]
     assert not folder.exists()
-    with pytest.warns(UserWarning, match="Set cache_dir=/dev/shm/yt8m-grain and cache_bytes="):
+    with pytest.warns(UserWarning, match="a disk with room for it and cache_bytes="):
         check(cache_bytes=whole // 2)
         kept = pieces(folder)
         assert whole // 4 < held(folder) <= whole // 2

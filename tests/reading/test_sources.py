@@ -1,6 +1,5 @@
 """The mapped, local and fetched sources give the same rows, and read little more than is used."""
 
-import gc
 import os
 import shutil
 import signal
@@ -20,7 +19,7 @@ from yt8m_grain.analysis import profiling
 from yt8m_grain.reading import attempt
 from yt8m_grain.reading.cache import filling
 from yt8m_grain.reading.kernel.tables import FileReads, SourceKind
-from yt8m_grain.reading.sources import local, mapped
+from yt8m_grain.reading.sources import local
 from yt8m_grain.runtime import machine, mappings, threads
 
 FORMATS = {version: programs.ROOT / f"tests/format/v{version}/wide" for version in (1, 2)}
@@ -264,10 +263,7 @@ def test_a_cold_disk_is_read_by_position_until_it_is_warm(wide, config, tmp_path
     assert traffic(batches)[SourceKind.MAPPED][1] > traffic(batches)[SourceKind.LOCAL][1]
 
 
-def test_cached_pieces_are_mapped_until_they_leave_the_cache(
-    uploaded, wide, config, tmp_path, monkeypatch, command
-):
-    monkeypatch.setattr(mapped, "_REVIEW_SECONDS", 0)
+def test_cached_pieces_are_mapped_and_outlive_the_cache(uploaded, wide, config, tmp_path, command):
     batches = yt.load(config(input_path=uploaded(wide), cache_dir=tmp_path, shuffle=True))
     expected = yt.collect(batches)
     assert filling.flush(60)
@@ -275,8 +271,6 @@ def test_cached_pieces_are_mapped_until_they_leave_the_cache(
     assert mapped_files(tmp_path)
     command("cache", "clear", "--cache-dir", tmp_path)
     reference.assert_same(yt.collect(batches), expected)
-    gc.collect()
-    assert not [line for line in mapped_files(tmp_path) if "deleted" in line]
 
 
 def test_files_beyond_the_limit_on_mappings_are_read_by_position(wide, config, monkeypatch):

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import tempfile
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -58,11 +59,8 @@ class Source:
         self.interpretation = Interpretation()
         self.packed: dict[str, Packing] = {}
 
-    def write(self, place: Destination) -> Written:
-        raise NotImplementedError
-
-    def scan(self) -> Written:
-        """Reads all the videos and writes nothing. The columns are those of a `Census`."""
+    def write(self, place: Destination, frame_order: str | None) -> Written:
+        """Puts the shards in place. With no `frame_order`, it only builds their index."""
         raise NotImplementedError
 
     def difference(self, finished: Dataset) -> str | None:
@@ -139,7 +137,8 @@ def convert(source: Source, destination: files.PathLike) -> Dataset:
 
 def scanned(source: Source) -> Dataset:
     """What converting would give, with an index but no records."""
-    _, columns, schema, origin = source.scan()
+    with tempfile.TemporaryDirectory() as receipts:
+        _, columns, schema, origin = source.write(Destination(receipts, overwrite=False), None)
     stored = StoredFile("", 0, "", len(columns["video/digest"]))
     described = Manifest(schema, stored, {"video": [], "segment": []}, origin)
     dataset = Dataset(opening.joined([UNWRITTEN], [described], [columns]))
@@ -152,7 +151,7 @@ def _write(source: Source, place: Destination) -> None:
     inputs = list(source.inputs[:: len(source.inputs) // _MOST_NOTED_INPUTS + 1])
     _Claim(source.kind, inputs, source.choices()).save(place)
     try:
-        written = source.write(place)
+        written = source.write(place, source.frame_order)
         staged = place.stage(*written, source.vocabulary, source.frame_order)
         dataset = Dataset(opening.joined([place.folder], [staged], [written.columns]), None, 0)
         if source.kind != FORMAT:  # A copy has the videos of a dataset that exists already.

@@ -17,12 +17,10 @@ from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError, explained, warn
 from yt8m_grain.format.manifest import ConvertedFile
 from yt8m_grain.format.schema import RATINGS, Schema
-from yt8m_grain.runtime import threads
 from yt8m_grain.runtime.progress import progress_bar
 from yt8m_grain.stores import files
 from yt8m_grain.transforms.values import dequantize
 
-_READ_AT_ONCE = 64
 _UNFINISHED = "UNFINISHED-EXPORT"
 
 
@@ -131,23 +129,13 @@ def _write(
     packer = zlib.compressobj(1, wbits=zlib.MAX_WBITS + 16 * ("gzip" in layout))
     origin = dataset.manifests[0].origin
     flattened = (origin.options or {}).get("frame_widths", ())
-    at_once = _READ_AT_ONCE if files.is_remote(dataset.path) else 1
-    for first in range(0, len(videos), at_once):
-        chosen = videos[first : first + at_once]
-        found = (
-            threads.overlap(dataset.__getitem__, chosen, at_once)
-            if at_once > 1
-            else [dataset[chosen[0]]]
-        )
-        for video in found:
-            if origin.sources:
-                video["labels"] = origin.labels.restore(video["labels"])
-            record = _serialize(
-                video, dataset.schema, flattened, source.id_field, source.label_field
-            )
-            data = record if "bare" in layout else framing.frame(record)
-            file.write(packer.compress(data) if is_compressed else data)
-        bar.update(len(chosen))
+    for video in dataset.videos(np.arange(videos.start, videos.stop)):
+        if origin.sources:
+            video["labels"] = origin.labels.restore(video["labels"])
+        record = _serialize(video, dataset.schema, flattened, source.id_field, source.label_field)
+        data = record if "bare" in layout else framing.frame(record)
+        file.write(packer.compress(data) if is_compressed else data)
+        bar.update()
     if is_compressed:
         file.write(packer.flush())
 

@@ -14,7 +14,7 @@ from yt8m_grain.format.shard_writer import WrittenShard
 from yt8m_grain.stores import files
 
 # Receipts of another version have other names, so their shards are written again.
-_VERSION = 3
+_VERSION = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Receipt:
     rules: Rules
     tallies: list[Tally]  # One for each source.
     notes: list[Any]  # What else the source knows of each.
-    shard: WrittenShard | None  # None if a source was bad, or no video was left.
+    shard: WrittenShard | None  # None if it was not finished. One with no video has no file.
 
     def serves(self, rules: Rules, present: files.Listing) -> bool:
         """Whether its files are among these, and writing it by these rules would give the same."""
@@ -48,7 +48,8 @@ class Receipt:
             files.remove(path)
             raise
         rules, tallies, notes, stored = json.loads(columns.pop("receipt"))
-        shard = stored and WrittenShard({k: StoredFile(**v) for k, v in stored.items()}, columns)
+        found = {table: StoredFile(**file) for table, file in (stored or {}).items()}
+        shard = None if stored is None else WrittenShard(found, columns)
         return cls(Rules.from_json(rules), [Tally(*tally) for tally in tallies], notes, shard)
 
 

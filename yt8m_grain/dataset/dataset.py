@@ -4,7 +4,7 @@ import functools
 import glob
 import operator
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
@@ -166,7 +166,14 @@ class Dataset:
 
     def __getitem__(self, video: SupportsIndex) -> dict[str, Any]:
         """The `id`, the `labels` and each named array as stored. Frames are `[frames, width]`."""
-        values = decode_record(self.reader("video").record(self._number(video)).data)
+        return self._decoded(self.reader("video").record(self._number(video)))
+
+    def videos(self, numbers: Numbers) -> Iterator[dict[str, Any]]:
+        """The videos with these ascending numbers. Many are read at a time."""
+        return map(self._decoded, self.reader("video").records(numbers))
+
+    def _decoded(self, record: np.ndarray) -> dict[str, Any]:
+        values = decode_record(record.data)
         for name, field in self.schema.fields.items():
             if field.is_feature and isinstance(values[name], list):
                 # This video's frames were absent, or happened to look like text.

@@ -53,12 +53,14 @@ def extent_of(field: Field, start: int, count: int) -> Extent | None:
 
 
 def compute(
-    record: bytes, digest: int, extents: Mapping[str, Extent]
+    record: bytes, digest: int, extents: Mapping[str, Extent | None]
 ) -> tuple[bytes, dict[str, int]]:
     """The checks of a record, and the number of each field's first check, counted from 1."""
     units: list[bytes] = []
     starts, firsts = [], {}
     for name, extent in sorted(extents.items()):
+        if extent is None:
+            continue
         stop = extent.start + extent.frames * extent.frame_bytes
         if stop > len(record):
             continue

@@ -151,10 +151,11 @@ class Manifest:
         vocabulary = [self.vocabulary] if self.vocabulary else []
         return [self.index, *vocabulary, *self.shards["video"], *self.shards["segment"]]
 
-    def files_of(self, number: int) -> dict[str, StoredFile]:
-        """The files of the shard with this number, by table. Not every shard has segments."""
+    def files_of(self, videos: StoredFile) -> dict[str, StoredFile]:
+        """The files of the shard that has this one, by table. Not every shard has segments."""
+        number = videos.name.split("-")[1]
         tables = self.shards.items()
-        return {t: f for t, listed in tables for f in listed if int(f.name.split("-")[1]) == number}
+        return {t: f for t, listed in tables for f in listed if f.name.split("-")[1] == number}
 
     def to_bytes(self) -> bytes:
         body = {

@@ -33,16 +33,13 @@ def is_label_list(name: str, value: Any) -> bool:
     return integers and "label" in name.lower() and name not in RATINGS
 
 
-def record_values(example: Example) -> dict[str, Any]:
-    """What a video's record holds. It is sorted, because the order of keys in TFRecords varies."""
-    values = {name: example.values[name] for name in sorted(example.values)}
-    return {"id": example.id, "labels": example.labels, **values}
-
-
 class ShardWriter(contextlib.AbstractContextManager["ShardWriter"]):
-    """Takes examples one at a time. Nothing appears in `folder` before `finish`."""
+    """Takes examples one at a time. Nothing appears in `folder` before `finish`.
 
-    def __init__(self, folder: str, number: int, frame_order: str) -> None:
+    With no `frame_order`, it writes no file, and only builds the columns.
+    """
+
+    def __init__(self, folder: str, number: int, frame_order: str | None) -> None:
         self._folder, self._number, self._frame_order = folder, number, frame_order
         self._cleanup = contextlib.ExitStack()
         self._videos, self._segments = self._table("video"), self._table("segment")
@@ -61,7 +58,12 @@ class ShardWriter(contextlib.AbstractContextManager["ShardWriter"]):
         """Writes one video. A `DataError` leaves the shard as it was."""
         ratings = example.ratings()
         fields = example.schema.fields
-        values = record_values(example)
+        # Sorted, because the order of keys in TFRecords varies.
+        values = {
+            "id": example.id,
+            "labels": example.labels,
+            **dict(sorted(example.values.items())),
+        }
         located = {name: fields[name] for name in example.values if name not in RATINGS}
         self._videos.add(values, located)
         self.size += self._videos.sizes[-1]
@@ -94,7 +96,7 @@ class ShardWriter(contextlib.AbstractContextManager["ShardWriter"]):
         shards = {
             table.name: table.publish(self._folder, self._number, salt, columns, old)
             for table in (self._videos, self._segments)
-            if table.sizes
+            if table.sizes and self._frame_order
         }
         return WrittenShard(shards, columns)
 

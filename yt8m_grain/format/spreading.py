@@ -1,12 +1,12 @@
-"""Rewrites a record with its frames in the spread order. docs/format.md has the layout."""
+"""Lays a record out with its frames in the spread order. docs/format.md has the layout."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from yt8m_grain.format import frame_checks, record, spread
-from yt8m_grain.format.frame_checks import CHECK_BYTES, Extent
+from yt8m_grain.format.frame_checks import CHECK_BYTES
 
 
 class Slots(NamedTuple):
@@ -22,20 +22,25 @@ class SpreadRecord(NamedTuple):
     streams: dict[str, Slots]
 
 
-def spread_out(data: bytes, digest: int, streams: Mapping[str, Extent]) -> SpreadRecord:
+def spread_out(values: Mapping[str, Any], digest: int, streams: Collection[str]) -> SpreadRecord:
     """The record, with each slot holding one frame and its check of all equally long streams.
 
     Args:
-        data: The record in the time order.
-        digest: Its digest.
-        streams: Where the streams are in it.
+        values: What the record holds.
+        digest: That of the record in the time order.
+        streams: The names of the features that have frames.
     """
-    values = record.decode_as_stored(data)
+    values = dict(values)
+    frames = {}
     groups: dict[int, list[str]] = {}
-    for name in filter(streams.__contains__, values):
-        groups.setdefault(streams[name].frames, []).append(name)
+    for name, value in values.items():
+        array = value.codes if isinstance(value, record.Scaled) else value
+        # A stream is a list if this video's frames are absent, or happen to look like text.
+        if name in streams and isinstance(array, np.ndarray) and array.size:
+            frames[name] = np.ascontiguousarray(array).reshape(len(array), -1).view(np.uint8)
+            groups.setdefault(len(array), []).append(name)
     for count, names in groups.items():
-        sizes = [streams[name].frame_bytes + CHECK_BYTES for name in names]
+        sizes = [frames[name].shape[1] + CHECK_BYTES for name in names]
         block = np.empty((count, sum(sizes)), np.uint8)
         for name, column in zip(names, np.cumsum([0, *sizes]).tolist()):
             values[name] = record.InSlots(values[name], block, column)
@@ -47,9 +52,8 @@ def spread_out(data: bytes, digest: int, streams: Mapping[str, Extent]) -> Sprea
         for name in names:
             block, column = values[name].block, values[name].column
             found[name] = where = Slots(starts[names[0]] + column, block.shape[1])
-            start, _, size = streams[name]
-            frames = np.frombuffer(data, np.uint8, count * size, start).reshape(count, size)
-            checks = frame_checks.of_frames(frames, digest, where.start + slots * where.pitch)
-            block[slots, column : column + size] = frames
-            block[slots, column + size : column + size + CHECK_BYTES] = checks
+            checks = frame_checks.of_frames(frames[name], digest, where.start + slots * where.pitch)
+            end = column + frames[name].shape[1]
+            block[slots, column:end] = frames[name]
+            block[slots, end : end + CHECK_BYTES] = checks
     return SpreadRecord(b"".join(pieces), starts, found)

@@ -66,19 +66,14 @@ def _as_os_error() -> Iterator[None]:
         raise system_error(str(error)) from None
 
 
-def _extents(
-    places: Mapping[str, tuple[int, int]], fields: Mapping[str, Field]
-) -> dict[str, frame_checks.Extent]:
-    found = {name: frame_checks.extent_of(fields[name], *places[name]) for name in places}
-    return {name: extent for name, extent in found.items() if extent}
-
-
 class TableWriter:
-    """Writes the videos or the segments of one shard to `path`. `name` is that of the table."""
+    """Writes the videos or the segments of one shard to `path`. `name` is that of the table.
 
-    def __init__(self, name: str, path: str, frame_order: str) -> None:
-        self.name, self._path = name, path
-        self._spreads = frame_order == spread.SPREAD and name == "video"
+    With no `frame_order`, it only builds the columns.
+    """
+
+    def __init__(self, name: str, path: str, frame_order: str | None) -> None:
+        self.name, self._path, self._frame_order = name, path, frame_order
         # Packed arrays, because a source can have millions of records.
         self.sizes = array.array("q")
         self._digests = array.array("Q")
@@ -90,30 +85,13 @@ class TableWriter:
     def add(self, values: dict[str, Any], fields: Mapping[str, Field]) -> None:
         """Writes a record of these values. The index notes where each of `fields` is in it."""
         pieces, starts = record.lay_out(values)
-        places = {name: (starts[name], len(values[name])) for name in fields}
-        self.add_record(b"".join(pieces), places, fields)
-        for name in fields:
-            value = values[name]
-            if isinstance(value, record.Scaled):
-                self._note(f"low/{name}", value.low, "d")
-                self._note(f"step/{name}", value.step, "d")
-
-    def add_record(
-        self, data: bytes, places: Mapping[str, tuple[int, int]], fields: Mapping[str, Field]
-    ) -> None:
-        """Writes a record that comes in the time order, and its checks.
-
-        `places` has the start and the count of each field.
-        """
+        data = b"".join(pieces)
         digest = xxhash.xxh3_64_intdigest(data)
-        is_checked = len(data) > frame_checks.LARGEST_UNCHECKED
-        extents = _extents(places, fields) if is_checked else {}
-        streams = {name: extents[name] for name in extents if fields[name].has_frames}
+        is_checked = self._frame_order and len(data) > frame_checks.LARGEST_UNCHECKED
         slots: dict[str, spreading.Slots] = {}
-        if self._spreads and streams:
-            data, starts, slots = spreading.spread_out(data, digest, streams)
-            places = {name: (start and starts[name], n) for name, (start, n) in places.items()}
-            extents = _extents({name: places[name] for name in places.keys() - slots}, fields)
+        if is_checked and self._frame_order == spread.SPREAD and self.name == "video":
+            streams = [name for name in fields if fields[name].has_frames]
+            data, starts, slots = spreading.spread_out(values, digest, streams)
         if len(data) > record.MAX_RECORD_BYTES:
             raise DataError(f"it takes {len(data)} bytes; the limit is {record.MAX_RECORD_BYTES}")
         self.sizes.append(len(data))
@@ -123,18 +101,27 @@ class TableWriter:
         for name, (start, pitch) in slots.items():
             self._note(f"slot_start/{name}", start)
             self._note(f"pitch/{name}", pitch)
+        for name in fields:
+            value = values[name]
+            self._note(f"start/{name}", starts[name])
+            self._note(f"count/{name}", len(value))
+            if isinstance(value, record.Scaled):
+                self._note(f"low/{name}", value.low, "d")
+                self._note(f"step/{name}", value.step, "d")
         if is_checked:
+            extents = {
+                name: frame_checks.extent_of(fields[name], starts[name], len(values[name]))
+                for name in fields.keys() - slots
+            }
             checks, first_checks = frame_checks.compute(data, digest, extents)
             data += checks
             self._note("check_bytes", len(checks))
             for name, first in first_checks.items():
                 self._note(f"first_check/{name}", first)
-        self._file = self._file or GrowingFile(self._path)
-        self._file.write(data)
-        self._last_record = data
-        for name, (start, count) in places.items():
-            self._note(f"start/{name}", start)
-            self._note(f"count/{name}", count)
+        if self._frame_order:
+            self._file = self._file or GrowingFile(self._path)
+            self._file.write(data)
+            self._last_record = data
 
     def _note(self, name: str, value: float, kind: str = "i") -> None:
         """Sets the latest record's entry in a column. Records that have none get zero."""

@@ -18,8 +18,7 @@ from yt8m_grain.transforms.plan import PLAN, Batch, DropPlan, Transform, plan_of
 # A block stays below these counts of steps, of rows, and of frame numbers and labels.
 _MOST_STEPS, _MOST_ROWS, _MOST_NUMBERS = 64, 2**14, 2**18
 _KEPT_BLOCKS = 4
-# Grain's datasets call each other recursively, which fails at about 1,000 stages. So a long chain
-# runs several stages in each.
+# Grain's datasets call each other recursively, which fails at about 1,000 of them.
 _MOST_LINKS = 48
 
 
@@ -130,38 +129,10 @@ class Chain:
         bundles = PartsOfBlocks(blocks, count, bundles_per_block, rows * bundled)
         if self.length or self.positions.blocks:
             bundles = bundles.map_with_index(lambda n, batch: _cut(batch, self.length_at(steps[n])))
-        for stage in _linked([self.wrap(stage) for stage in self.stages]):
+        stages = [self.wrap(stage) for stage in self.stages]
+        for stage in stages if len(stages) <= _MOST_LINKS else [_InTurn(stages)]:
             bundles = bundles.map(stage)
-        bundles = bundles.map(_SplitBundle(rows, bundled))
-        if self.identify and rows < self.positions.stream.batch_size:
-            bundles = bundles.map_with_index(GlobalIds(self, steps, bundled))
-        return bundles.map(_Each(self.wrap(self.placement))) if self.placement else bundles
-
-
-@dataclasses.dataclass(frozen=True, repr=False)
-class _SplitBundle(Transform):
-    """Drops the plan, and splits the rows of up to `bundled` steps into their batches."""
-
-    rows: int
-    bundled: int
-
-    def map(self, bundle: Batch) -> list[Batch]:
-        batch = DropPlan().map(bundle)
-        if self.bundled == 1:
-            return [batch]
-        firsts = range(0, len(plan_of(bundle).positions), self.rows)
-        return [take_rows(batch, slice(first, first + self.rows)) for first in firsts]
-
-
-@dataclasses.dataclass(frozen=True, repr=False)
-class _Each(grain.transforms.Map):
-    stage: Stage
-
-    def __str__(self) -> str:
-        return str(self.stage)
-
-    def map(self, batches: list[Batch]) -> list[Batch]:
-        return [self.stage.map(batch) for batch in batches]
+        return bundles.map_with_index(_Deliver(self, steps, bundled))
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -172,28 +143,30 @@ class _InTurn(Transform):
         return run(self.stages, batch)
 
 
-def _linked(stages: list[Stage]) -> list[Stage]:
-    if len(stages) <= _MOST_LINKS:
-        return stages
-    size = -(-len(stages) // _MOST_LINKS)
-    return [_InTurn(stages[first : first + size]) for first in range(0, len(stages), size)]
-
-
 @dataclasses.dataclass(frozen=True, repr=False)
-class GlobalIds(grain.transforms.MapWithIndex):
-    """Replaces the ids of this host's rows with those of the whole global batch."""
+class _Deliver(grain.transforms.MapWithIndex):
+    """Drops the plan, splits the rows of up to `bundled` steps into batches, and places them."""
 
     chain: Chain
     steps: range
     bundled: int
 
     def __repr__(self) -> str:
-        return "GlobalIds"
+        return "Placement"
 
-    def map_with_index(self, index: int, batches: list[Batch]) -> list[Batch]:
-        return list(map(self._with_global_ids, batches, self.steps[index * self.bundled :]))
+    def map_with_index(self, index: int, bundle: Batch) -> list[Batch]:
+        rows, placement = self.chain.positions.count, self.chain.placement
+        steps = self.steps[index * self.bundled :][: self.bundled]
+        batches = [DropPlan().map(bundle)]
+        if self.bundled > 1:
+            firsts = range(0, len(steps) * rows, rows)
+            batches = [take_rows(batches[0], slice(first, first + rows)) for first in firsts]
+        if placement and rows < self.chain.positions.stream.batch_size:
+            batches = list(map(self._with_global_ids, batches, steps))
+        return list(map(self.chain.wrap(placement).map, batches)) if placement else batches
 
     def _with_global_ids(self, batch: Batch, first: int) -> Batch:
+        """Replaces the ids of this host's rows with those of the whole global batch."""
         assert self.chain.placement
         keys = [key for key in self.chain.placement.id_keys if key in batch]
         if not keys:

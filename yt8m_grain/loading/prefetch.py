@@ -18,12 +18,10 @@ _USUAL_PREFETCH_BYTES = 2**30
 FEWEST_ON_DEVICE = 3
 # Small batches are made several at a time, up to this size and this count.
 _BUNDLE_BYTES, _MOST_BUNDLED = 48 * 2**20, 16
-# To hide a bucket's latency, about this many videos are requested ahead.
+# To hide a bucket's latency, about this many videos are requested ahead. A batch waits for its
+# slowest request, so many overlap even if they are large.
 _VIDEOS_AHEAD = 1024
-# A batch waits for its slowest request. A large one has more slow ones, so more batches overlap.
-_LARGE_BATCH_VIDEOS = 512
-_FEWEST_SMALL_BATCHES, _FEWEST_LARGE_BATCHES = 8, 16
-_MOST_WAITING_THREADS = 64
+_FEWEST_WAITING_THREADS, _MOST_WAITING_THREADS = 8, 64
 
 
 class ReadAhead(NamedTuple):
@@ -44,9 +42,7 @@ class ReadAhead(NamedTuple):
 
     def for_requests(self, videos: int) -> "ReadAhead":
         """For batches of this many videos from a bucket, whose threads mostly wait."""
-        is_large = videos >= _LARGE_BATCH_VIDEOS
-        fewest = _FEWEST_LARGE_BATCHES if is_large else _FEWEST_SMALL_BATCHES
-        wanted = max(_VIDEOS_AHEAD // videos, fewest, self.depth)
+        wanted = max(_VIDEOS_AHEAD // videos, _FEWEST_WAITING_THREADS, self.depth)
         count = min(wanted, _MOST_WAITING_THREADS)
         return ReadAhead(count, count)
 

@@ -1,12 +1,10 @@
 """Works out what this host will read, and so what it maps and caches."""
 
-import os
-import shutil
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool
 
 from yt8m_grain.dataset.dataset import Dataset, Readers
 from yt8m_grain.errors import tell, warn
@@ -32,19 +30,12 @@ _announced: set[str] = set()
 
 
 class _Usage(NamedTuple):
-    """How the records of one table are used.
-
-    Attributes:
-        by_all: About how likely each is to be read in an epoch, by any host.
-        by_this: The same, by this host.
-        may_be_read: Whether this host can ever read it.
-    """
+    """Which records of one table can be read: by any host, and by this one."""
 
     dataset: Dataset
     table: RecordKind
-    by_all: Float[np.ndarray, " records"]
-    by_this: Float[np.ndarray, " records"]
-    may_be_read: Bool[np.ndarray, " records"]
+    by_all: Bool[np.ndarray, " records"]
+    by_this: Bool[np.ndarray, " records"]
 
     def bytes_of(self, records: Bool[np.ndarray, " records"]) -> int:
         return int(self.dataset.index.column(self.table, "size")[records].sum(dtype=np.int64))
@@ -106,18 +97,14 @@ def _usage(settled: Settled, name: str, table: RecordKind, positions: Positions)
     # The rows of an epoch that come from the records before each one.
     before = settled.weights.slots_before(bounds) if settled.weights else bounds
 
-    def per_record(counts: np.ndarray) -> np.ndarray:
-        found = np.bincount(records, counts, len(home.index.digests(table)))
-        return np.minimum(found, 1).astype(np.float32)
+    def have_rows(counts: np.ndarray) -> np.ndarray:
+        return np.bincount(records, counts, len(home.index.digests(table))) > 0
 
-    def here(counts: np.ndarray) -> np.ndarray:
-        return _rows_here(counts, positions, settled.mixes_rows)
-
-    by_all = per_record(np.diff(before))
-    by_this = reach = per_record(np.diff(here(before)))
-    if settled.weights:  # Each epoch shifts the slots by less than one.
-        reach = per_record(here(before[1:] + 1) - here(before[:-1] - 1))
-    return _Usage(home, table, by_all, by_this, (reach > 0) & (by_all > 0))
+    slack = 1 if settled.weights else 0  # Each epoch shifts the slots by less than one.
+    firsts = _rows_here(before[:-1] - slack, positions, settled.mixes_rows)
+    lasts = _rows_here(before[1:] + slack, positions, settled.mixes_rows)
+    by_all = have_rows(np.diff(before))
+    return _Usage(home, table, by_all, by_all & have_rows(lasts - firsts))
 
 
 def _rows_here(counts: np.ndarray, positions: Positions, shuffle: bool) -> np.ndarray:
@@ -156,8 +143,8 @@ def stored_and_used_bytes(settled: Settled) -> tuple[int, int]:
 
 def _plan_memory(usages: list[_Usage], settled: Settled, processes: int) -> ReadPlan:
     # The other processes read other parts of the same records, or the same parts.
-    here = sum(usage.bytes_of(usage.may_be_read) for usage in usages)
-    by_all = sum(usage.bytes_of(usage.by_all > 0) for usage in usages)
+    here = sum(usage.bytes_of(usage.by_this) for usage in usages)
+    by_all = sum(usage.bytes_of(usage.by_all) for usage in usages)
     fits = machine.fits_in_memory(min(processes * here, by_all))
     stored, used = stored_and_used_bytes(settled)
     # Small records share pages, windows come back to theirs, and a narrow feature may fit.
@@ -175,7 +162,7 @@ def _plan_cache(
     if cache is None:
         return list(plans.values())
     wholes = [Pieces(u.dataset.index, u.table, u.dataset.shards(u.table)) for u in cached]
-    packeds = [whole.holding(usage.may_be_read) for usage, whole in zip(cached, wholes)]
+    packeds = [whole.holding(usage.by_this) for usage, whole in zip(cached, wholes)]
     others = storage.pinned(cache.root)
     least = sum(int(packed.sizes.sum()) for packed in packeds)
     least += sum(stored.index.size for usage in cached for stored in usage.dataset.manifests)
@@ -202,7 +189,7 @@ def _is_worth_filling(usage: _Usage, settled: Settled, positions: Positions) -> 
     """Caching pays, but for one pass that reads no large record twice and most of them never."""
     stream = positions.stream
     may_return = stream.length > stream.rows_per_epoch or settled.weights or settled.config.is_cut
-    is_thin = usage.by_this.sum(dtype=np.float64) < usage.may_be_read.sum() / 2
+    is_thin = settled.mixes_rows and not stream.groups and 2 * positions.count < stream.batch_size
     return bool(may_return or usage.is_small or not is_thin)
 
 
@@ -216,10 +203,8 @@ def _with_neighbours(
     neighbours = (whole.sizes - packed.sizes) * (packed.sizes > 0)
     if not neighbours.any():
         return packed
-    by_this = whole.share(usage.by_this)
-    pays = (by_this >= 0.5) | usage.is_small
-    if not is_shuffled:
-        pays = (by_this >= 0.5) & (by_this >= _NEARLY_ALL * whole.share(usage.by_all))
+    used = whole.share(usage.by_this)
+    pays = (used >= 0.5) | usage.is_small if is_shuffled else used >= _NEARLY_ALL
     is_whole = whole.are_cached()
     with_new_ones = is_whole | (pays & ~packed.are_cached())
     if neighbours[with_new_ones].sum() <= room // 2:  # An evaluation may need the other half.
@@ -227,7 +212,7 @@ def _with_neighbours(
     if neighbours[is_whole].sum() > room:
         return packed
     is_taken = (is_whole & (packed.sizes > 0)).repeat(whole.counts)
-    return whole.holding(usage.may_be_read | is_taken)
+    return whole.holding(usage.by_this | is_taken)
 
 
 def _sizes_by_name(dataset: Dataset, pieces: Pieces) -> dict[str, int]:
@@ -249,10 +234,10 @@ def _advice(
     if not (settled.config.is_shuffled and share < 1 and not settled.stream.groups):
         return (
             f"This host's {readable(needed)} of {path} does not fit in its cache of {holds}, so "
-            f"the rest is requested again in every epoch. {_suggest_room(cache, needed + in_use)}"
+            f"the rest is requested again in every epoch. {_suggest_room(needed + in_use)}"
         )
     part = int(needed * share)
-    room = _suggest_room(cache, part + in_use) if part + in_use > cache.limit else ""
+    room = _suggest_room(part + in_use) if part + in_use > cache.limit else ""
     return (
         f"Every host shuffles all {readable(needed)} of {path}, and its cache holds {holds}. Set "
         f"shuffle_groups={ways}, so that each host reads and caches only its own "
@@ -260,19 +245,9 @@ def _advice(
     ).strip()
 
 
-def _suggest_room(cache: Cache, needed: int) -> str:
-    """How to cache this much. Shared memory is suggested only if it really has the room."""
+def _suggest_room(needed: int) -> str:
     size = int(needed * 1.02)
-    if size <= _spare_memory(cache):
-        return f"It would fit in memory. Set cache_dir=/dev/shm/yt8m-grain and cache_bytes={size}."
     return f"Set cache_dir to a disk with room for it and cache_bytes={size}, or use more hosts."
-
-
-def _spare_memory(cache: Cache) -> int:
-    """What a cache in shared memory could hold, and leave half of the memory to the model."""
-    if not os.path.isdir("/dev/shm") or cache.root.startswith("/dev/shm"):
-        return 0
-    return min(shutil.disk_usage("/dev/shm").free, machine.usable_memory() // 2)
 
 
 def _announce(cache: Cache, size: int) -> None:

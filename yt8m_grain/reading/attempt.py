@@ -15,10 +15,8 @@ from yt8m_grain.reading.sources.places import Access, ByteSource, Places, Ranges
 from yt8m_grain.runtime import buffers, machine, threads
 
 _SLOW_BYTES_AT_ONCE = 2**28
-# A batch keeps about this much under way in direct reads. Several batches are made at a time.
-# Short reads are bound by latency, so they get more threads. Long ones gained nothing by that.
-_DIRECT_BYTES_AT_ONCE = 2**19
-_FEWEST_DIRECT_THREADS, _MOST_DIRECT_THREADS = 4, 16
+# Short reads are bound by latency, so a batch keeps this many direct reads under way.
+_DIRECT_THREADS = 8
 # After a mapping was cold, this many batches must come from the page cache before the next try.
 _WARM_BATCHES = 4
 # A batch is cold if the disk had to bring more than this share of its bytes.
@@ -93,7 +91,7 @@ class Attempt:
             # A cold disk is only fast with many reads at once. This needs no thread for each.
             clock = np.empty(2, np.int64)
             file_io.read_ahead(reads, cold, self._ranges, self._places.table, clock.ctypes.data)
-        self._on_threads(self._pending_in_files(is_direct=True), self._direct_threads())
+        self._on_threads(self._pending_in_files(is_direct=True), _DIRECT_THREADS)
         if len(cold) and not disk.needs_threads:
             self._on_idle_cores(cold, FileReads.WHILE_QUICK, _SLOW_NANOSECONDS)
             cold = self._pending_in_files(is_direct=False)
@@ -103,11 +101,6 @@ class Attempt:
             slow_reads = sum(outcome.slow for outcome in outcomes)
             disk.needs_threads = slow_reads > len(cold) / 2
         return False
-
-    def _direct_threads(self) -> int:
-        usual_bytes = int((self._ranges["stop"] - self._ranges["start"]).mean())
-        wanted = _DIRECT_BYTES_AT_ONCE // max(usual_bytes, 1)
-        return min(max(wanted, _FEWEST_DIRECT_THREADS), _MOST_DIRECT_THREADS)
 
     def _pending_in_files(self, is_direct: bool) -> Numbers:
         reads = self._work.reads
@@ -146,8 +139,9 @@ class Attempt:
         return _Outcome(*outcome)
 
 
-def copy_verified(work: Work) -> None:
-    """Does reads whose records are all in memory and checked."""
+def copy_verified(work: Work, record: np.ndarray) -> None:
+    """Does the read of one record, which is in memory and checked."""
+    work.reads["verified"] = record.ctypes.data
     scratch = np.empty(file_io.RECORD_START, np.uint8)
     traffic = np.zeros((1, 1, 2), np.int64)
     nowhere = np.zeros(1, tables.RANGE), Places.nowhere(1).table
@@ -155,3 +149,4 @@ def copy_verified(work: Work) -> None:
     read_records(
         *arguments, traffic, scratch, gather_rows.compiled().address, 0, FileReads.NONE.value, 0
     )
+    work.reads["verified"] = 0

@@ -21,7 +21,6 @@ from yt8m_grain.reading.kernel.tables import (
     Status,
     Work,
 )
-from yt8m_grain.reading.long_records import LongRecords
 from yt8m_grain.reading.sources.places import Access, ReadPlan
 from yt8m_grain.reading.sources.shards import Shards
 from yt8m_grain.runtime import buffers
@@ -105,7 +104,7 @@ class RecordReader:
         self._wrap_sums = index.wrap_sums  # Now, so that threads share one.
         self._count = len(index.digests(table))
         self._disk = DiskState()
-        self._long_records = LongRecords()
+        self._kept: tuple[int, np.ndarray] | None = None  # A record's number and checked bytes.
         self._columns_of = functools.cache(functools.partial(_columns, index, table))
 
     def record(self, number: int) -> np.ndarray:
@@ -140,7 +139,7 @@ class RecordReader:
                 outputs[feature] = self._of_array(target)
         work.held.append(targets)
         try:
-            self._run(self._serve_long_records(work) if wanted.will_return else work)
+            self._run(self._from_kept_record(work) if wanted.will_return else work)
         except _NoSuchFrameError as error:
             streams = [
                 t.name for t in targets if isinstance(t, Target) and t.kind is FieldKind.FRAMES
@@ -181,26 +180,24 @@ class RecordReader:
         )
         return Work(reads[:count], shared, largest, [])
 
-    def _serve_long_records(self, work: Work) -> Work:
-        """Does the reads of long records that can only be checked whole, and returns the others."""
+    def _from_kept_record(self, work: Work) -> Work:
+        """Serves the windows of one video from memory, if it can only be checked whole.
+
+        If each batch read it again, a long video would cost the square of its length. This returns
+        the work that is left.
+        """
         from yt8m_grain.reading import attempt
 
-        reads = work.reads
         fields = work.tables.fields
-        lacks_checks = (fields["first_check"] == 0) & (fields["pitch"] == 0)
-        needs_digest = (lacks_checks & (fields["count"] > 0)).any(axis=1)
-        sizes = reads["length"] * needs_digest
-        for place, record in self._long_records.get(reads["record"], sizes, self.record):
-            reads["verified"][place] = record.ctypes.data
-            work.held.append(record)
-        is_verified = reads["verified"] != 0
-        if not is_verified.any():
+        lacks_checks = (fields["first_check"] == 0) & (fields["pitch"] == 0) & (fields["count"] > 0)
+        if len(work.reads) > 1 or not lacks_checks.any():
             return work
-        verified = reads[is_verified]
-        attempt.copy_verified(work._replace(reads=verified))
-        verified["verified"] = 0
-        left = np.concatenate([reads[~is_verified], self._unfinished(verified)])
-        return work._replace(reads=np.sort(left, order="record"))
+        number = int(work.reads["record"][0])
+        kept = self._kept
+        if kept is None or kept[0] != number:
+            kept = self._kept = number, self.record(number)
+        attempt.copy_verified(work, kept[1])
+        return work._replace(reads=self._unfinished(work.reads))
 
     def _run(self, work: Work) -> None:
         """Does the reads. After each failure, it asks the source again, with less access."""

@@ -35,19 +35,12 @@ os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_
 class Mapping:
     """A file at `address`. It is unmapped when nothing refers to this object any more."""
 
-    def __init__(self, address: int, size: int, slot: int, status: os.stat_result) -> None:
+    def __init__(self, address: int, size: int, slot: int) -> None:
         from yt8m_grain.runtime.jit import bus_errors
 
-        self.address, self._status = address, status
+        self.address = address
         bus_errors.guard(slot, address, size)
         weakref.finalize(self, _unmap, bus_errors.guard, address, size, slot).atexit = False
-
-    def is_of(self, path: str) -> bool:
-        """Whether the file that was mapped is still the one at this path."""
-        try:
-            return os.path.samestat(self._status, os.stat(path))
-        except OSError:
-            return False
 
 
 def _unmap(guard: Callable[[int, int, int], None], address: int, size: int, slot: int) -> None:
@@ -103,11 +96,10 @@ def map_file(path: str, size: int) -> Mapping | None:
     except IndexError:
         return None
     with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
-        status = os.fstat(file.fileno())
-        if status.st_size == size and _is_local(path):
+        if os.fstat(file.fileno()).st_size == size and _is_local(path):
             address = _libc.mmap(0, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0)
             if address != _MAP_FAILED:
                 _libc.madvise(address, size, mmap.MADV_RANDOM)  # No read-ahead.
-                return Mapping(address, size, slot, status)
+                return Mapping(address, size, slot)
     slots.append(slot)
     return None

@@ -216,8 +216,7 @@ class Bucket(Store):
 
     async def _read_md5(self, path: str) -> str:
         md5 = hashlib.md5(usedforsecurity=False)
-        async for data in self.stream(path):
-            await loop.in_thread(md5.update, data)
+        await self.stream(path, 0, lambda data: loop.in_thread(md5.update, data))
         return md5.hexdigest()
 
 

@@ -170,7 +170,7 @@ def open_file(path: str, size: int | None = None, stays_on_host: bool = False) -
     if not is_remote(path):
         return open(path, "rb")
     store = store_of(path, stays_on_host, is_streamed=True)
-    return io.BufferedReader(RemoteFile(store.stream(path, size or 0)))
+    return io.BufferedReader(RemoteFile(lambda sink: store.stream(path, size or 0, sink)))
 
 
 def open_seekable(path: str) -> Any:

@@ -6,7 +6,7 @@ import contextlib
 import io
 import os
 import threading
-from collections.abc import AsyncGenerator, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -42,8 +42,9 @@ def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
     return asyncio.run_coroutine_threadsafe(work, current())
 
 
-def result_of(future: Future[T]) -> T:
-    """Waits for submitted work. Ctrl-C cancels it."""
+def run(work: Coroutine[Any, Any, T]) -> T:
+    """Waits for the work. Ctrl-C cancels it."""
+    future = submit(work)
     done = threading.Event()
     future.add_done_callback(lambda _: done.set())
     try:
@@ -51,10 +52,6 @@ def result_of(future: Future[T]) -> T:
         return future.result()
     finally:
         future.cancel()
-
-
-def run(work: Coroutine[Any, Any, T]) -> T:
-    return result_of(submit(work))
 
 
 def shared(work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
@@ -95,22 +92,32 @@ def _stop() -> None:
             submit(_cancel_all()).result(timeout=2)
 
 
+async def _feed(stream: Callable[[Any], Awaitable[None]], chunks: asyncio.Queue[Any]) -> None:
+    """Queues the chunks of a file, and then its end or its error for as long as it is read."""
+    end: bytes | Exception = b""
+    try:
+        await stream(chunks.put)
+    except Exception as error:
+        end = error
+    while True:
+        await chunks.put(end)
+
+
 class RemoteFile(io.RawIOBase):
-    def __init__(self, chunks: AsyncGenerator[bytes, None]) -> None:
-        self._chunks = chunks
+    """What `stream` hands to the function that it is given."""
+
+    def __init__(self, stream: Callable[[Any], Awaitable[None]]) -> None:
+        self._chunks: asyncio.Queue[bytes | Exception] = asyncio.Queue(1)
         self._chunk = memoryview(b"")
         self._position = 0
-        self._coming = submit(self._next_chunk(chunks))
-
-    @staticmethod
-    async def _next_chunk(chunks: AsyncGenerator[bytes, None]) -> bytes:
-        return await anext(chunks, b"")
+        self._feeding = submit(_feed(stream, self._chunks))
 
     def readinto(self, buffer: Any) -> int:
         if not self._chunk:
-            self._chunk = memoryview(result_of(self._coming))
-            if self._chunk:
-                self._coming = submit(self._next_chunk(self._chunks))
+            chunk = run(self._chunks.get())
+            if isinstance(chunk, Exception):
+                raise chunk
+            self._chunk = memoryview(chunk)
         count = min(len(buffer), len(self._chunk))
         buffer[:count] = self._chunk[:count]
         self._chunk = self._chunk[count:]
@@ -124,6 +131,6 @@ class RemoteFile(io.RawIOBase):
         return self._position
 
     def close(self) -> None:
-        if hasattr(self, "_coming"):  # Otherwise the loop failed to start.
-            self._coming.cancel()
+        if hasattr(self, "_feeding"):  # Otherwise the loop failed to start.
+            self._feeding.cancel()
         super().close()

@@ -6,14 +6,14 @@ import functools
 import itertools
 import threading
 import traceback
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
 from yt8m_grain.errors import DataError, ExplainedError
 from yt8m_grain.runtime import processes
 from yt8m_grain.stores import loop, retry
-from yt8m_grain.stores.store import FileInfo, Listing, Store
+from yt8m_grain.stores.store import FileInfo, Listing, Sink, Store
 
 _PART_BYTES = 2**23
 _DIED = "the process that makes this forked process's requests has ended. Run the program again."
@@ -65,10 +65,10 @@ class Relay(Store):
         retry.totals["bytes"] += stop - start
         return await self._call("fetch", path, start, stop)
 
-    async def stream(self, path: str, size: int = 0) -> AsyncGenerator[bytes, None]:
+    async def stream(self, path: str, size: int, sink: Sink) -> None:
         before = await self.stat(path)
         for start in range(0, before.size, _PART_BYTES):
-            yield await self.fetch(path, start, min(start + _PART_BYTES, before.size))
+            await sink(await self.fetch(path, start, min(start + _PART_BYTES, before.size)))
         if before.size > _PART_BYTES and await self.stat(path) != before:
             raise ExplainedError("it changed while it was being read. Wait until it is whole.")
 

@@ -8,7 +8,7 @@ import asyncio
 import collections
 import random
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from yt8m_grain.errors import ExplainedError, tell
@@ -76,7 +76,7 @@ class Attempts:
         remedy: Callable[[RefusedError], str],
     ) -> None:
         self._server, self._recover, self._remedy = server, recover, remedy
-        self.has_failed = self.is_done = False
+        self.has_failed = False
         self._reset()
 
     def _reset(self) -> None:
@@ -98,33 +98,21 @@ class Attempts:
         self._server.speed_up()
         self._reset()
 
-    async def results(self, attempt: Callable[[], AsyncIterator[T]]) -> AsyncGenerator[T, None]:
-        """All that the attempts yield. They go on until one sets `is_done`, or we give up."""
-        while not self.is_done:
-            await self.begin()
-            try:
-                async for result in attempt():
-                    yield result
-            except Exception as error:
-                await self.after_failure(error)
-
     async def result(self, attempt: Callable[["Attempts"], Awaitable[T]]) -> T:
         """The result of the first attempt that succeeds."""
+        while True:
+            await self._server.take_turn()
+            totals["requests"] += 1
+            self._began = time.monotonic()
+            try:
+                found = await attempt(self)
+            except Exception as error:
+                await self._after_failure(error)
+            else:
+                self._server.speed_up()
+                return found
 
-        async def once() -> AsyncIterator[T]:
-            yield await attempt(self)
-            self.advance(0)
-            self.is_done = True
-
-        (found,) = [result async for result in self.results(once)]
-        return found
-
-    async def begin(self) -> None:
-        await self._server.take_turn()
-        totals["requests"] += 1
-        self._began = time.monotonic()
-
-    async def after_failure(self, error: Exception) -> None:
+    async def _after_failure(self, error: Exception) -> None:
         """Pauses if another attempt may succeed. Otherwise it raises the error for the user."""
         failure = failures.of_obstore(error)
         if self._deliveries != self._server.deliveries:

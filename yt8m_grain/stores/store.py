@@ -3,12 +3,12 @@
 import functools
 import urllib.parse
 import urllib.request
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, NamedTuple
 
 from yt8m_grain.errors import ExplainedError
-from yt8m_grain.stores import failures
-from yt8m_grain.stores.failures import RefusedError
+from yt8m_grain.stores import failures, retry
+from yt8m_grain.stores.failures import RefusedError, TransientError
 from yt8m_grain.stores.retry import Attempts, Server
 
 # A whole file is handed over in chunks of this size.
@@ -26,6 +26,8 @@ class FileInfo(NamedTuple):
 
 
 Listing = dict[str, FileInfo]
+# Takes the next bytes of a file.
+Sink = Callable[[bytes], Awaitable[Any]]
 
 
 class Chunk(NamedTuple):
@@ -46,31 +48,46 @@ class Store:
 
     async def fetch(self, path: str, start: int, stop: int) -> Any:
         """A range of a file, as a buffer. Unless the first attempt fails, Python copies nothing."""
-        attempts = self._attempts(path)
-        try:
-            await attempts.begin()
+        parts: list[bytes] = []
+
+        async def attempt(attempts: Attempts) -> Any:
+            if attempts.has_failed:
+                return await self._fetch_rest(path, start, stop, parts, attempts)
             data = await self._fetch_once(path, start, stop, attempts)
             if len(data) != stop - start:
                 raise failures.cut_short()
-            attempts.advance(len(data))
+            retry.totals["bytes"] += len(data)
             return data
-        except Exception as error:
-            await attempts.after_failure(error)
-        return b"".join([data async for data in self._resumed(path, start, stop, stop, attempts)])
 
-    def stream(self, path: str, size: int = 0) -> AsyncGenerator[bytes, None]:
-        """A whole file. If its `size` is known, a reply that ends early is completed."""
-        return self._resumed(path, 0, None, size, self._attempts(path))
+        return await self._attempts(path).result(attempt)
 
-    def _resumed(
-        self, path: str, position: int, stop: int | None, end: int, attempts: Attempts
-    ) -> AsyncGenerator[bytes, None]:
-        """The bytes up to `end` at least. A read that breaks off goes on from where it was."""
+    async def _fetch_rest(
+        self, path: str, start: int, stop: int, parts: list[bytes], attempts: Attempts
+    ) -> bytes:
+        """The range, of which earlier attempts have left these parts."""
+
+        async def keep(data: bytes) -> None:
+            parts.append(data)
+
+        await self._resuming(path, start + sum(map(len, parts)), stop, stop, keep)(attempts)
+        return b"".join(parts)
+
+    async def stream(self, path: str, size: int, sink: Sink) -> None:
+        """Hands over a whole file. Unless its `size` is 0, a reply that ends early is completed."""
+        await self._attempts(path).result(self._resuming(path, 0, None, size, sink))
+
+    def _resuming(
+        self, path: str, position: int, stop: int | None, end: int, sink: Sink
+    ) -> Callable[[Attempts], Awaitable[None]]:
+        """An attempt at the bytes up to `end` at least. Each call goes on from where the last "
+        "was."""
         stamp = None
 
-        async def attempt() -> AsyncIterator[bytes]:
+        async def attempt(attempts: Attempts) -> None:
             nonlocal position, end, stamp
             first = position
+            if position >= end > 0:
+                return  # The connection broke after the last byte.
             async for data, file in self._chunks(path, position, stop, attempts):
                 if stamp not in (None, file.stamp):
                     raise ExplainedError(
@@ -79,14 +96,12 @@ class Store:
                 stamp = file.stamp
                 end = stop or max(end, file.size)
                 position += len(data)
-                yield data
+                await sink(data)
                 attempts.advance(len(data))
-                attempts.is_done = position >= end > 0  # The connection may yet break.
-            attempts.is_done = position >= end
-            if position == first < end:
-                raise failures.cut_short()
+            if position < end:
+                raise failures.cut_short() if position == first else TransientError("a short reply")
 
-        return attempts.results(attempt)
+        return attempt
 
     def _attempts(self, path: str) -> Attempts:
         server = self._server(path.split("/", 3)[2].rpartition("@")[2])

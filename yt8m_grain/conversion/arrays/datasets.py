@@ -1,6 +1,5 @@
 """A converted dataset as a source: a copy in the current format, perhaps with fewer features."""
 
-import contextlib
 import dataclasses
 import math
 import os
@@ -10,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from yt8m_grain.conversion import packed_bytes, refusals, worker_count
-from yt8m_grain.conversion.census import Census
 from yt8m_grain.conversion.driver import Source, Written
 from yt8m_grain.conversion.judging import Rules
 from yt8m_grain.conversion.options import FOR_ARRAYS, FOR_SKIPPING, FOR_TABLES, ConversionOptions
@@ -22,20 +20,14 @@ from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError
 from yt8m_grain.format import frame_checks, index, manifest, record
 from yt8m_grain.format.destination import Destination
-from yt8m_grain.format.index import TABLES, Numbers
-from yt8m_grain.format.manifest import Origin, StoredFile
+from yt8m_grain.format.index import Numbers
+from yt8m_grain.format.manifest import Origin
 from yt8m_grain.format.schema import Example, Field, Schema
 from yt8m_grain.format.shard_writer import ShardWriter, WrittenShard
-from yt8m_grain.format.table_writer import TableWriter
 from yt8m_grain.runtime import threads
 from yt8m_grain.runtime.progress import progress_bar
 from yt8m_grain.stores import files
 
-# The columns that depend on the format. A plain copy keeps the others as they are.
-_REWRITTEN = (
-    *("offset", "size", "start", "check_bytes", "first_check"),
-    *("stored_digest", "slot_start", "pitch"),
-)
 _REFUSED = (
     *("id_field", "label_field", "labels", "label_form", "shard_bytes"),
     *(*FOR_ARRAYS, *FOR_TABLES, *FOR_SKIPPING),
@@ -108,6 +100,8 @@ class DatasetCopy(Source):
         kept = {name: old.schema.fields[name] for name in keys if parser.keeps(keys[name])}
         self._schema = dataclasses.replace(old.schema, fields=kept)
         self._is_plain = not options.choices()
+        first = self._examples(np.arange(min(len(old), packed_bytes.SAMPLED)))
+        self.packed = packed_bytes.packings((example.values for example in first), self._schema)
 
     def difference(self, finished: Dataset) -> str | None:
         if not self._is_plain:
@@ -118,44 +112,31 @@ class DatasetCopy(Source):
             "holds this dataset in format version 1" if finished.manifests[0].version == 1 else None
         )
 
-    def scan(self) -> Written:
-        census = Census()
-        first = self._examples(np.arange(min(len(self._old), packed_bytes.SAMPLED)))
-        self.packed = packed_bytes.packings((example.values for example in first), self._schema)
-        for example in self._examples(np.arange(len(self._old))):
-            census.add(example)
-        return Written([], census.columns(), self._schema, self._origin())
-
-    def write(self, place: Destination) -> Written:
-        old, options = self._old, self.options
+    def write(self, place: Destination, frame_order: str | None) -> Written:
+        old, listed = self._old, self._stored.shards["video"]
         is_current = self._is_plain and self._stored.version == manifest.VERSIONS[self.frame_order]
         if is_current and place.folder == old.folders[0]:  # No shard would change.
-            numbers = range(len(self._stored.shards["video"]))
-            shards = [WrittenShard(self._stored.files_of(number), {}) for number in numbers]
+            shards = [WrittenShard(self._stored.files_of(file), {}) for file in listed]
             return Written(shards, old.index.columns, self._schema, self._origin())
-        rewrite = self._copy_records if self._is_plain else self._write_videos
         noted, present = files.listing(place.work), files.listing(place.folder)
-        sizes = [file.size for file in self._stored.shards["video"]]
+        sizes = [file.size for file in listed]
 
         def finish(number: int) -> WrittenShard:
-            file = self._stored.shards["video"][number]
-            name = receipt_name(file.hash, number, self.choices())
+            name = receipt_name(listed[number].hash, number, self.choices())
             receipt = Receipt.load(f"{place.work}/{name}") if name in noted else None
             if not (receipt and receipt.serves(Rules(), present)):
-                receipt = Receipt(Rules(), [], [], rewrite(number, place))
+                with ShardWriter(place.folder, number, frame_order) as writer:
+                    receipt = Receipt(Rules(), [], [], self._copy_shard(number, writer))
                 receipt.save(f"{place.work}/{name}")
-            bar.update(file.size)
+            bar.update(sizes[number])
             assert receipt.shard
             return receipt.shard
 
         count = worker_count.usual_count(sizes, files.is_remote(old.path), place.folder)
-        with progress_bar("Converting", sum(sizes), options.progress) as bar:
-            shards = threads.overlap(finish, range(len(sizes)), options.workers or count)
+        title = "Converting" if frame_order else "Reading"
+        with progress_bar(title, sum(sizes), self.options.progress) as bar:
+            shards = threads.overlap(finish, range(len(sizes)), self.options.workers or count)
         columns = index.concatenate([shard.columns for shard in shards])
-        if self._is_plain:
-            new = {name: columns[name] for name in columns if name.split("/")[1] in _REWRITTEN}
-            kept = {k: v for k, v in old.index.columns.items() if k.split("/")[1] not in _REWRITTEN}
-            columns = dict(sorted((kept | new).items()))
         return Written(shards, columns, self._schema, self._origin())
 
     def _origin(self) -> Origin:
@@ -173,12 +154,6 @@ class DatasetCopy(Source):
         }
         return dataclasses.replace(origin, options=settings, packed=packed)
 
-    def _records_of(self, table: str, file: StoredFile) -> Numbers:
-        """The numbers of the records in one of the old files."""
-        listed = self._stored.shards[table]
-        first = sum(earlier.records for earlier in listed[: listed.index(file)])
-        return first + np.arange(file.records)
-
     def _examples(self, videos: Numbers) -> Iterator[Example]:
         fields = self._schema.fields
         for data in self._old.reader("video").records(videos):
@@ -187,39 +162,15 @@ class DatasetCopy(Source):
             own = {name: _own_field(fields[name], value) for name, value in values.items()}
             yield Example(stored["id"], stored["labels"], values, Schema(own))
 
-    def _write_videos(self, number: int, place: Destination) -> WrittenShard:
-        old = self._stored.files_of(number)
-        file = old["video"]
-        with ShardWriter(place.folder, number, self.frame_order) as writer:
-            for example in self._examples(self._records_of("video", file)):
-                writer.add(example)
-            # A shard is named after its first source too, which is the one that fits its old name.
-            names = [source.name for source in self._stored.origin.sources]
-            salts = (name for name in names if manifest.tag_of(file.hash, name) in file.name)
-            return writer.finish(next(salts, ""), list(old.values()))
-
-    def _copy_records(self, number: int, place: Destination) -> WrittenShard:
-        """Stores each record again, with its frame checks and in the order that is wanted."""
-        old, fields = self._old, self._schema.fields
-        stored = self._stored.files_of(number)
-        columns: dict[str, np.ndarray] = {}
-        for table in TABLES:
-            file = stored.get(table)
-            numbers = self._records_of(table, file) if file else np.zeros(0, np.int64)
-            names = [name for name in fields if old.index.has_field(table, name)]
-            counts = {name: old.index.column(table, f"count/{name}") for name in names}
-            with (
-                files.draft(place.work) as path,
-                contextlib.closing(TableWriter(table, path, self.frame_order)) as writer,
-            ):
-                for n, data in zip(numbers.tolist(), old.reader(table).records(numbers)):
-                    pieces, starts = record.lay_out(record.decode_as_stored(data.data))
-                    places = {name: (starts.get(name, 0), int(counts[name][n])) for name in names}
-                    writer.add_record(b"".join(pieces), places, fields)
-                columns |= writer.columns()
-                if file:
-                    stored[table] = writer.publish(place.folder, number, file.name, columns, [file])
-        return WrittenShard(stored, columns)
+    def _copy_shard(self, number: int, writer: ShardWriter) -> WrittenShard:
+        *earlier, file = self._stored.shards["video"][: number + 1]
+        first = sum(other.records for other in earlier)
+        for example in self._examples(first + np.arange(file.records)):
+            writer.add(example)
+        # A shard is named after its first source too, which is the one that fits its old name.
+        names = [source.name for source in self._stored.origin.sources]
+        salts = (name for name in names if manifest.tag_of(file.hash, name) in file.name)
+        return writer.finish(next(salts, ""), list(self._stored.files_of(file).values()))
 
 
 def _own_field(field: Field, value: Any) -> Field:

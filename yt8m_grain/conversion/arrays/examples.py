@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 from yt8m_grain.conversion import judging, packed_bytes, refusals
 from yt8m_grain.conversion.arrays import survey
 from yt8m_grain.conversion.arrays.packing import Packer
-from yt8m_grain.conversion.census import Census
 from yt8m_grain.conversion.driver import Source, Written
-from yt8m_grain.conversion.judging import Judge, Tally, UnlabelledError
+from yt8m_grain.conversion.judging import Judge, UnlabelledError
 from yt8m_grain.conversion.options import ConversionOptions
 from yt8m_grain.conversion.receipts import Receipt, receipt_name
 from yt8m_grain.dataset.dataset import Dataset
@@ -92,17 +91,14 @@ class Examples(Source):
             return "already holds a dataset"
         return super().difference(finished)
 
-    def scan(self) -> Written:
-        census = Census()
-        with self._progress("Reading") as bar:
-            tally, _ = self._take(self._survey(), census.add, lambda: False, bar)
-        return self._judged([tally], census.columns())
-
-    def write(self, place: Destination) -> Written:
+    def write(self, place: Destination, frame_order: str | None) -> Written:
         noted, present = files.listing(place.work), files.listing(place.folder)
         receipts: list[Receipt] = []
         first = 0
-        with self._progress("Converting") as bar:
+        counted = self._stamps or self._examples
+        total = len(counted) if isinstance(counted, Sized) else None
+        title = "Converting" if frame_order else "Reading"
+        with progress_bar(title, total, self.options.progress, unit="video") as bar:
             remaining = self._survey()
             decided = self.choices(), self.options.shard_bytes, self._layout, self._rows
             while not receipts or receipts[-1].notes[0]["is_full"]:
@@ -112,19 +108,13 @@ class Examples(Source):
                     bar.update(receipt.notes[0]["taken"])
                     remaining = self._pack(first + receipt.notes[0]["taken"])
                 else:
-                    receipt = self._write_shard(place, len(receipts), first, remaining, bar)
+                    with ShardWriter(place.folder, len(receipts), frame_order) as writer:
+                        receipt = self._write_shard(writer, first, remaining, bar)
                     if self._stamps:
                         receipt.save(f"{place.work}/{name}")
                 receipts.append(receipt)
                 first += receipt.notes[0]["taken"]
-        shards = [receipt.shard for receipt in receipts if receipt.shard]
-        columns = index.concatenate([shard.columns for shard in shards])
-        return self._judged([r.tallies[0] for r in receipts], columns)._replace(shards=shards)
-
-    def _progress(self, title: str) -> Any:
-        counted = self._stamps or self._examples
-        total = len(counted) if isinstance(counted, Sized) else None
-        return progress_bar(title, total, self.options.progress, unit="video")
+        return self._judged(receipts)
 
     def _survey(self) -> Iterator[_Packed]:
         """Decides the layout, the labels' form and the schema. Returns all the examples."""
@@ -180,29 +170,12 @@ class Examples(Source):
         return receipt_name(self._stamps[first : first + taken if is_full else None])
 
     def _write_shard(
-        self, place: Destination, number: int, first: int, remaining: Iterator[_Packed], bar: Any
+        self, writer: ShardWriter, first: int, remaining: Iterator[_Packed], bar: Any
     ) -> Receipt:
         """Writes the next good examples."""
         most_bytes = self.options.shard_bytes or SHARD_BYTES
-        with ShardWriter(place.folder, number, self.frame_order) as writer:
-
-            def is_full() -> bool:
-                return writer.size >= most_bytes or len(writer) >= _MAX_SHARD_EXAMPLES
-
-            tally, taken = self._take(remaining, writer.add, is_full, bar)
-            stamp = self._stamp(first, taken, is_full())
-            note = {"taken": taken, "is_full": is_full(), "stamp": stamp}
-            return Receipt(self._rules, [tally], [note], writer.finish() if len(writer) else None)
-
-    def _take(
-        self,
-        remaining: Iterator[_Packed],
-        consume: Callable[[Example], None],
-        is_full: Callable[[], bool],
-        bar: Any,
-    ) -> tuple[Tally, int]:
-        """Hands examples on until `is_full`. Returns their tally, and how many were read."""
-        judge = Judge(self._rules, consume)
+        is_full = False
+        judge = Judge(self._rules, writer.add)
         skipped = []
         for number, id, example in remaining:
             try:
@@ -218,13 +191,17 @@ class Examples(Source):
                 text = id.decode(errors="replace") if isinstance(id, bytes) else str(id)
                 skipped.append({"name": _name(number, id), "id": text, "problem": str(error)})
             bar.update()
-            if is_full():
+            is_full = writer.size >= most_bytes or len(writer) >= _MAX_SHARD_EXAMPLES
+            if is_full:
                 break
         self.interpretation = self.interpretation._replace(notes=self._packer.check_clipping())
         tally = judge.tally(skipped)
-        return tally, tally.kept + len(skipped)
+        taken = tally.kept + len(skipped)
+        note = {"taken": taken, "is_full": is_full, "stamp": self._stamp(first, taken, is_full)}
+        return Receipt(self._rules, [tally], [note], writer.finish() if len(writer) else None)
 
-    def _judged(self, tallies: list[Tally], columns: index.Columns) -> Written:
+    def _judged(self, receipts: list[Receipt]) -> Written:
+        tallies = [receipt.tallies[0] for receipt in receipts]
         skipped = [entry for tally in tallies for entry in tally.skipped]
         schemas = [Schema.from_json(tally.schema) for tally in tallies if tally.schema]
         if not schemas:
@@ -235,7 +212,9 @@ class Examples(Source):
         rows = self._rows if self._rows.width else ()
         packed = packed_bytes.unusual(self.packed)
         origin = Origin(None, (), skipped, self.options.accepted, packed, rows)
-        return Written([], columns, functools.reduce(Schema.merge, schemas), origin)
+        shards = [receipt.shard for receipt in receipts if receipt.shard]
+        columns = index.concatenate([shard.columns for shard in shards])
+        return Written(shards, columns, functools.reduce(Schema.merge, schemas), origin)
 
 
 def _name(number: int, id: Any) -> str:

@@ -91,16 +91,16 @@ class _Download(TFRecords):
             return f"holds another dataset than {self.inputs[0]}"
         return self._other_options(origin)
 
-    def write(self, place: Destination) -> driver.Written:
+    def write(self, place: Destination, frame_order: str | None) -> driver.Written:
         plan = partitions.read_plan(self._where) if self._where.plan else {}
         self.vocabulary = self._vocabulary()
         if self._where.plan:
             sources = partitions.planned(self._where, plan, self._subset)
             # With one shard for each file, a failure loses the least.
-            written = self._write_groups(place, [[source] for source in sources])
+            written = self._write_groups(place, frame_order, [[source] for source in sources])
         else:
             with self._unpacked(place) as sources:
-                written = self._write_groups(place, group(sources, None))
+                written = self._write_groups(place, frame_order, group(sources, None))
         return written._replace(origin=dataclasses.replace(written.origin, download=self.inputs[0]))
 
     def _vocabulary(self) -> Vocabulary | None:

@@ -31,7 +31,7 @@ class Job:
     sources: list[SourceFile]
     parser: Parser
     rules: Rules
-    frame_order: str
+    frame_order: str | None  # None if only the index is built.
 
     @property
     def size(self) -> int:
@@ -110,7 +110,8 @@ def run_jobs(jobs: list[Job], count: int | None, progress: bool) -> None:
         finally:
             idle.put(worker)
 
-    title = "Downloading" if jobs[0].sources[0].md5 else "Converting"
+    title = "Converting" if jobs[0].frame_order else "Reading"
+    title = "Downloading" if jobs[0].sources[0].md5 else title
     with progress_bar(title, sum(sizes), progress) as bar, contextlib.ExitStack() as stack:
         if own + others == 1:
             for job in jobs:

@@ -9,13 +9,12 @@ import numpy as np
 import xxhash
 
 from yt8m_grain.conversion import judging, packed_bytes, refusals
-from yt8m_grain.conversion.census import Census
 from yt8m_grain.conversion.driver import Source, Written
 from yt8m_grain.conversion.judging import Tally
 from yt8m_grain.conversion.options import ConversionOptions
 from yt8m_grain.conversion.receipts import Receipt
 from yt8m_grain.conversion.summary import Interpretation
-from yt8m_grain.conversion.tfrecords import discovery, scanning, shard_names
+from yt8m_grain.conversion.tfrecords import discovery, shard_names
 from yt8m_grain.conversion.tfrecords.discovery import SourceFile
 from yt8m_grain.conversion.tfrecords.jobs import Job, run_jobs
 from yt8m_grain.conversion.tfrecords.scanning import DROP_FIELD, Report
@@ -27,7 +26,6 @@ from yt8m_grain.format.destination import Destination
 from yt8m_grain.format.manifest import ConvertedFile, Origin
 from yt8m_grain.format.schema import Schema
 from yt8m_grain.runtime import threads
-from yt8m_grain.runtime.progress import progress_bar
 from yt8m_grain.stores import files
 
 Runner = Callable[[list[Job]], None]
@@ -95,21 +93,9 @@ class TFRecords(Source):
             return None
         return f"was made with other options, {json.dumps(origin.options)}"
 
-    def scan(self) -> Written:
-        scans, parts = [], []
-        size = sum(source.size for source in self.sources)
-        with progress_bar("Reading", size, self.options.progress) as bar:
-            for source in self.sources:
-                census = Census()
-                outcome = scanning.scan(source, self._parser, self._rules, census.add, bar.update)
-                scans.append(_Scanned(source, *outcome))
-                parts += [] if scans[-1].report.problem else [census.columns()]
-        bad = self._bad_files(scans)
-        good = [scan for scan in scans if not scan.report.problem]
-        return self._judged(good, bad, index.concatenate(parts))
-
-    def write(self, place: Destination) -> Written:
-        written = self._write_groups(place, group(self.sources, self.options.shard_bytes))
+    def write(self, place: Destination, frame_order: str | None) -> Written:
+        groups = group(self.sources, self.options.shard_bytes)
+        written = self._write_groups(place, frame_order, groups)
         changed = set(self.sources) ^ set(discovery.find([source.path for source in self.sources]))
         if changed:
             raise DataError(
@@ -117,16 +103,18 @@ class TFRecords(Source):
             )
         return written
 
-    def _write_groups(self, place: Destination, groups: list[list[SourceFile]]) -> Written:
+    def _write_groups(
+        self, place: Destination, frame_order: str | None, groups: list[list[SourceFile]]
+    ) -> Written:
         """Writes a shard of each group, less the files and videos that may be left out."""
-        receipts, scans = self._finish(place, groups)
+        receipts, scans = self._finish(place, frame_order, groups)
         bad = self._bad_files(scans)
         if bad:
             left_out = {scan.source for scan in bad}
             groups = [
                 [source for source in sources if source not in left_out] for sources in groups
             ]
-            receipts, scans = self._finish(place, list(filter(None, groups)))
+            receipts, scans = self._finish(place, frame_order, list(filter(None, groups)))
         shards = [receipt.shard for receipt in receipts if receipt.shard]
         if len(shards) < len(receipts):
             raise DataError("A source changed during the conversion. Run the same command again.")
@@ -134,10 +122,10 @@ class TFRecords(Source):
         return self._judged(scans, bad, columns)._replace(shards=shards)
 
     def _finish(
-        self, place: Destination, groups: list[list[SourceFile]]
+        self, place: Destination, frame_order: str | None, groups: list[list[SourceFile]]
     ) -> tuple[list[Receipt], list[_Scanned]]:
         """Runs the jobs that no earlier run has finished. Returns what became of all."""
-        settings = self._parser, self._rules, self.frame_order
+        settings = self._parser, self._rules, frame_order
         jobs = [
             Job(place.folder, number, members, *settings) for number, members in enumerate(groups)
         ]

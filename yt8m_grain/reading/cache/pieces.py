@@ -122,9 +122,7 @@ class Pieces:
     def are_spread(self, records: Numbers) -> Bool[np.ndarray, " R"]:
         return self._index.are_spread(self._table, records)
 
-    def share(
-        self, used: Float[np.ndarray, " records"] | Bool[np.ndarray, " records"]
-    ) -> Float[np.ndarray, " pieces"]:
-        """The share of each stretch's bytes that is used, given the share of each record's."""
+    def share(self, used: Bool[np.ndarray, " records"]) -> Float[np.ndarray, " pieces"]:
+        """The share of each stretch's bytes that these records have."""
         sizes = self.record_sizes(slice(None))
         return np.add.reduceat(sizes * used, self.firsts) / np.add.reduceat(sizes, self.firsts)

@@ -1,7 +1,5 @@
 """The mapped source: files in memory, out of which the kernel copies only what it needs."""
 
-import itertools
-import time
 from collections.abc import Callable
 
 import numpy as np
@@ -11,9 +9,6 @@ from yt8m_grain.reading.kernel.tables import PLACE, SourceKind
 from yt8m_grain.reading.sources.local import LocalSource
 from yt8m_grain.reading.sources.places import Access, Places, Ranges, ReadPlan
 from yt8m_grain.runtime import mappings
-
-_REVIEW_SECONDS = 1.0
-_REVIEWED_AT_ONCE = 256
 
 
 class MappedSource:
@@ -34,8 +29,6 @@ class MappedSource:
         self._mappings: dict[int, mappings.Mapping] = {}
         self._refused: set[int] = set()
         self._is_safe = True
-        self._review_order = itertools.count()
-        self._next_review = 0.0
 
     def gaps(self, owners: Numbers, access: Access) -> Numbers | None:
         if not (self._is_wanted and self._is_safe and access is Access.ANY):
@@ -45,8 +38,6 @@ class MappedSource:
         return self._local.gaps(owners, access) * (self._places["memory"][owners] == 0)
 
     def locate(self, ranges: Ranges, access: Access) -> Places:
-        if self._mappings and time.monotonic() >= self._next_review:
-            self._review()
         if not (self._is_wanted and access is Access.ANY):
             return self._local.locate(ranges, access)
         self._is_safe = mappings.are_safe()
@@ -86,16 +77,3 @@ class MappedSource:
                 place = self._places[file]
                 place["memory"] = self._mappings.setdefault(file, mapping).address
                 place["origin"], place["size"] = SourceKind.MAPPED.value, size
-
-    def _review(self) -> None:
-        """Drops the mappings of some files that were deleted or replaced, to free their space."""
-        self._next_review = time.monotonic() + _REVIEW_SECONDS
-        with mappings.lock:
-            mapped = list(self._mappings.items())
-        gone = []
-        for _ in range(min(len(mapped), _REVIEWED_AT_ONCE)):
-            file, mapping = mapped[next(self._review_order) % len(mapped)]
-            if not mapping.is_of(self._path_of(file)):
-                gone.append(file)
-        if gone:
-            self.reject(np.array(gone))
