@@ -223,3 +223,18 @@ def test_the_config_that_inspect_prints_loads_the_real_2017_files(converted, com
     (tmp_path / "c.yaml").write_text(config)
     (batch,) = yt.load(yt.DataConfig.from_yaml(tmp_path / "c.yaml"))
     assert batch["labels"].shape == (1024, 4716)
+
+
+@pytest.mark.parametrize("place", [0, 1, 2])
+def test_a_shard_may_be_left_without_videos(videos, tmp_path, place):
+    labelled = [video for video in videos if len(video["labels"])]
+    parts = [labelled[:5], labelled[5:]]
+    parts.insert(place, [records.video(0), records.video(28)])  # These have no labels.
+    for number, part in enumerate(parts):
+        records.write(tmp_path / f"raw/part{number}.tfrecord", part)
+    records.write(tmp_path / "raw/zero.tfrecord", [])
+    with pytest.warns(UserWarning, match="Left out"):
+        made = yt.convert(tmp_path / "raw", tmp_path / "data", shard_bytes=1, skip_unlabelled=True)
+        copy = yt.convert(made.path, tmp_path / "copy", frame_order="spread")
+    assert [video["id"] for video in copy] == [video["id"] for video in labelled]
+    assert copy.fingerprint == made.fingerprint

@@ -265,3 +265,14 @@ def test_the_profile_names_the_commands(full, uploaded, command, tmp_path):
     assert "set frame_sampling=spread" in report
     report = command(*words, f"input_path={uploaded(full)}", "frame_sampling=spread").out
     assert "rows per second" in report and "Spread frames" not in report
+
+
+def test_a_video_whose_frames_look_like_text_is_copied(tmp_path):
+    frames = [records.frames(n, 100, 256) for n in range(3)]
+    frames[1][:] = np.frombuffer(b"ab" * 128, np.uint8)
+    raw = records.write(tmp_path / "raw", [{"id": str(n), "x": x} for n, x in enumerate(frames)])
+    made = yt.convert(raw, tmp_path / "time")
+    copy = yt.convert(made.path, tmp_path / "spread", frame_order="spread")
+    config = yt.DataConfig(copy, 3, max_frames=100, dtype="uint8")
+    np.testing.assert_array_equal(yt.collect(yt.load(config))["video_matrix"], frames)
+    assert copy.fingerprint == made.fingerprint

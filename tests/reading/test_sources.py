@@ -16,6 +16,7 @@ import yt8m_grain as yt
 from benchmarks import page_cache
 from tests import programs, records, reference
 from yt8m_grain.analysis import profiling
+from yt8m_grain.loading import read_plan
 from yt8m_grain.reading import attempt
 from yt8m_grain.reading.cache import filling
 from yt8m_grain.reading.kernel.tables import FileReads, SourceKind
@@ -327,13 +328,34 @@ def test_running_out_of_descriptors_discards_no_cached_piece(wide, tmp_path):
     assert programs.run("-c", OUT_OF_DESCRIPTORS, wide, tmp_path, limit="-n 256") == "True\nTrue\n"
 
 
+def leave_no_memory(monkeypatch):
+    monkeypatch.setattr(machine, "fits_in_memory", lambda size: False)
+    monkeypatch.setattr(read_plan, "_RESIDENT_SHARE", 0)
+
+
+def test_the_part_of_large_data_that_fits_stays_in_the_page_cache(tmp_path, monkeypatch):
+    videos = ({"id": n, "rgb": records.frames(n, 100, 1024)} for n in range(40))
+    size = sum(map(os.path.getsize, yt.write(videos, tmp_path, shard_bytes=1).shard_paths))
+    monkeypatch.setattr(machine, "usable_memory", lambda: size // 2)
+    batches = yt.load(yt.DataConfig(tmp_path, 4, max_frames=100, dtype="uint8", shuffle=True))
+    page_cache.warm(tmp_path)
+    yt.collect(batches)  # This also loads the compiled code from the disk.
+    before = machine.bytes_from_disk()
+    yt.collect(batches)
+    from_disk = machine.bytes_from_disk() - before
+    if not from_disk:
+        pytest.skip("The temporary folder is not on a disk.")
+    stored = yt.Dataset(tmp_path).index.column("video", "size").sum()
+    assert 0.4 * stored < from_disk < 0.75 * stored
+
+
 def test_data_beyond_the_memory_is_read_past_the_page_cache(wide, config, monkeypatch):
     """Its files are in the page cache, so only a direct read can make the disk work."""
     made = config(
         input_path=wide, shuffle=True, num_epochs=40, num_sample_frames=30, prefetch_bytes=0
     )
     expected = yt.collect(yt.load(made))
-    monkeypatch.setattr(machine, "fits_in_memory", lambda size: False)
+    leave_no_memory(monkeypatch)
     batches = yt.load(made)
     before = machine.bytes_from_disk()
     reference.assert_same(yt.collect(batches), expected)
@@ -347,11 +369,11 @@ def test_data_beyond_the_memory_is_read_past_the_page_cache(wide, config, monkey
 def test_a_disk_that_refuses_direct_reads_is_read_through_the_page_cache(wide, config, monkeypatch):
     made = config(input_path=wide, shuffle=True, num_sample_frames=30)
     expected = yt.collect(yt.load(made))
-    monkeypatch.setattr(machine, "fits_in_memory", lambda size: False)
+    leave_no_memory(monkeypatch)
     monkeypatch.setattr(os, "O_DIRECT", os.O_DIRECTORY)  # With this flag, no file can be opened.
     batches = yt.load(made)
     (reader,) = batches.readers.values()
-    assert reader.shards.plan.is_direct
+    assert reader.shards.plan.direct_share == 1
     reference.assert_same(yt.collect(batches), expected)
     assert not reader.shards._in_place._local._is_direct.any()
 
@@ -359,7 +381,7 @@ def test_a_disk_that_refuses_direct_reads_is_read_through_the_page_cache(wide, c
 def test_a_direct_read_covers_a_long_record_and_notices_a_short_file(tmp_path, monkeypatch):
     video = {"id": 0, "rgb": records.frames(0, 1500, 1024)}
     made = yt.DataConfig(yt.write([video], tmp_path), 1, max_frames=None, dtype="uint8")
-    monkeypatch.setattr(machine, "fits_in_memory", lambda size: False)
+    leave_no_memory(monkeypatch)
     monkeypatch.setattr(local.LocalSource, "reject", lambda *_: None)  # No read is buffered.
     loaders = yt.load(made), yt.load(made)
     np.testing.assert_array_equal(next(iter(loaders[0]))["video_matrix"][0], video["rgb"])

@@ -26,6 +26,8 @@ _SMALL_RECORD_BYTES = 2**15
 # In stored order, hosts take turns within the same pieces. A host takes a whole piece only if
 # nearly all of its rows are its own, or the hosts together would fetch far more than they use.
 _NEARLY_ALL = 0.85
+# Of data that does not fit in the memory, a part that takes this share of it stays there.
+_RESIDENT_SHARE = 0.6
 _announced: set[str] = set()
 
 
@@ -145,11 +147,14 @@ def _plan_memory(usages: list[_Usage], settled: Settled, processes: int) -> Read
     # The other processes read other parts of the same records, or the same parts.
     here = sum(usage.bytes_of(usage.by_this) for usage in usages)
     by_all = sum(usage.bytes_of(usage.by_all) for usage in usages)
-    fits = machine.fits_in_memory(min(processes * here, by_all))
+    size = min(processes * here, by_all)
+    fits = machine.fits_in_memory(size)
     stored, used = stored_and_used_bytes(settled)
     # Small records share pages, windows come back to theirs, and a narrow feature may fit.
     gains_by_cache = settled.config.is_cut or 2 * used < stored or any(u.is_small for u in usages)
-    return ReadPlan(fits, is_direct=not (fits or gains_by_cache))
+    if fits or gains_by_cache:
+        return ReadPlan(fits)
+    return ReadPlan(False, direct_share=1 - _RESIDENT_SHARE * machine.usable_memory() / size)
 
 
 def _plan_cache(

@@ -49,7 +49,7 @@ class Supply:
         """What makes the batches from `position` on."""
         budget = self._config.prefetch_bytes
         ahead = ReadAhead.of_local_data(self._cores)
-        if any(reader.shards.plan.is_direct for reader in self.readers.values()):
+        if any(reader.shards.plan.direct_share for reader in self.readers.values()):
             ahead = ahead.for_disk()
         if self.must_wait():
             ahead = ahead.for_requests(max(self.chain.positions.count // self.stream.repeats, 1))

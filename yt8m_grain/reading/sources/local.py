@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from yt8m_grain.format import spread
 from yt8m_grain.format.index import Numbers
 from yt8m_grain.reading.kernel.tables import PAGE_BYTES, SourceKind
 from yt8m_grain.reading.sources.places import Access, Places, Ranges
@@ -30,16 +31,18 @@ class LocalSource:
     closed while a thread reads from it, and there is no lock for a forked child to inherit.
 
     Under a random order, the page cache keeps almost nothing of data that is larger than the
-    memory, and filling it costs four times the CPU. So such data is read directly.
+    memory, and filling it costs four times the CPU. So as many files as fit go through it, and stay
+    there. The others are read directly.
 
     Args:
         count: The count of the files.
         path_of: Gives the path of a file.
-        is_direct: Whether they are to be read past the page cache.
+        direct_share: The share of them that is to be read past the page cache.
     """
 
-    def __init__(self, count: int, path_of: Callable[[int], str], is_direct: bool) -> None:
-        self._is_direct = np.full(count, is_direct)
+    def __init__(self, count: int, path_of: Callable[[int], str], direct_share: float) -> None:
+        # In the spread order, so that any run of files has that share.
+        self._is_direct = spread.slots(count) < direct_share * count
         self._direct_folders: dict[str, bool] = {}
         self._path_of = path_of
         self._strings: dict[int, np.ndarray] = {}

@@ -23,7 +23,7 @@ class MappedSource:
     def __init__(self, sizes: Numbers, path_of: Callable[[int], str], plan: ReadPlan) -> None:
         self._sizes, self._path_of = sizes, path_of
         self._is_wanted = plan.fits_in_memory and mappings.are_allowed()
-        self._local = LocalSource(len(sizes), path_of, plan.is_direct)
+        self._local = LocalSource(len(sizes), path_of, plan.direct_share)
         self._places = np.zeros(len(sizes), PLACE)  # The origin is NOWHERE unless it is mapped.
         # A batch holds on to this dict, so a mapping is only ever dropped by replacing the dict.
         self._mappings: dict[int, mappings.Mapping] = {}

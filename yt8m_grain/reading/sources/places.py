@@ -53,7 +53,7 @@ class ReadPlan(NamedTuple):
 
     Attributes:
         fits_in_memory: Whether all of that can stay in the page cache.
-        is_direct: Whether it is to be read past the page cache.
+        direct_share: The share of it that is to be read past the page cache.
         pieces: How its remote records are cached. The default is whole pieces, all of them needed.
         cache: Where the pieces go. Without one, only those that are already cached are used.
         delivers_codes: Whether no later stage on the host reads what was read.
@@ -62,7 +62,7 @@ class ReadPlan(NamedTuple):
     fits_in_memory: bool
     pieces: Pieces | None = None
     cache: Cache | None = None
-    is_direct: bool = False
+    direct_share: float = 0.0
     delivers_codes: bool = False
 
     @property

@@ -5,7 +5,6 @@ Importing Numba takes time and memory, so only reading imports this module, when
 
 import contextlib
 import functools
-import gc
 import os
 import subprocess
 import sys
@@ -141,22 +140,10 @@ def _name_of(function: Callable[..., Any]) -> str:
     return f"{function.__module__}.{function.__name__}"
 
 
-@contextlib.contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Compiling makes so many objects that looking for garbage takes an eighth of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def _compile_cached(function: Callable[..., Any], decorator: Callable[..., Any]) -> Any:
     """Applies a Numba decorator that has a signature, reusing the code of an earlier run."""
     name = _name_of(function)
-    with lock, _without_collecting():
+    with lock:
         users_folder = numba.config.CACHE_DIR
         try:
             with tempfile.TemporaryDirectory(prefix="yt8m-grain-") as folder:
