@@ -65,8 +65,7 @@ def test_rated_segments_read_only_their_small_records(config, fetched):
 
 def test_a_video_is_read_once_a_batch(config, fetched):
     next(iter(yt.load(config(window_stride=5, global_batch_size=64, prefetch_bytes=0))))
-    # The one frame of video 0 comes from the record of a rated segment.
-    assert [numbers for table, numbers in fetched if table == "video"] == [[1, 2, 3]]
+    assert fetched == [("video", [0, 1, 2, 3])]
 
 
 def test_what_the_index_can_answer_reads_no_record(config, videos, fetched):

@@ -7,7 +7,7 @@ import yt8m_grain as yt
 from tests import records
 from yt8m_grain import metrics, statistics
 from yt8m_grain.analysis import ranking
-from yt8m_grain.conversion import driver, export
+from yt8m_grain.conversion import driver
 from yt8m_grain.conversion.options import ConversionOptions
 from yt8m_grain.conversion.tfrecords import discovery
 from yt8m_grain.conversion.tfrecords.jobs import convert_shard
@@ -96,7 +96,6 @@ def test_moments_add_up_over_blocks():
 def test_records_files_and_exports_are_read_in_parts(stored, uploaded, tmp_path, monkeypatch):
     monkeypatch.setattr(reader, "_GROUP_BYTES", 5000)
     monkeypatch.setattr(ranges, "_PART_BYTES", 500)
-    monkeypatch.setattr(export, "_READ_AT_ONCE", 4)
     url, fingerprint = uploaded(stored), yt.Dataset(stored).fingerprint
     assert yt.convert(url, tmp_path / "copy").fingerprint == fingerprint
     assert (

@@ -212,13 +212,12 @@ class Index:
         lows, steps = (self.columns[f"video/{part}/{name}"][videos] for part in ("low", "step"))
         return lows, steps
 
-    def find_segments(self, videos: Numbers, low: Numbers, high: Numbers) -> Numbers:
-        """For each video, a rated segment of it that starts in `[low, high]`, or -1."""
+    def find_segments(self, videos: Numbers, starts: Numbers) -> Numbers:
+        """For each video, its rated segment that has this start, or -1."""
         first, counts = self.segments.spans(videos)
         segments = ranges(first, counts)
         rows = np.arange(len(videos)).repeat(counts)
-        starts = self.segments.values[segments]
-        inside = (low[rows] <= starts) & (starts <= high[rows])
+        is_wanted = self.segments.values[segments] == starts[rows]
         found = np.full(len(videos), -1)
-        found[rows[inside]] = segments[inside]
+        found[rows[is_wanted]] = segments[is_wanted]
         return found

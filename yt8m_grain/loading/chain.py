@@ -144,7 +144,7 @@ class _InTurn(Transform):
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class _Deliver(grain.transforms.MapWithIndex):
+class _Deliver:
     """Drops the plan, splits the rows of up to `bundled` steps into batches, and places them."""
 
     chain: Chain
@@ -152,9 +152,9 @@ class _Deliver(grain.transforms.MapWithIndex):
     bundled: int
 
     def __repr__(self) -> str:
-        return "Placement"
+        return "Placement"  # Grain names the node after this.
 
-    def map_with_index(self, index: int, bundle: Batch) -> list[Batch]:
+    def __call__(self, index: int, bundle: Batch) -> list[Batch]:
         rows, placement = self.chain.positions.count, self.chain.placement
         steps = self.steps[index * self.bundled :][: self.bundled]
         batches = [DropPlan().map(bundle)]

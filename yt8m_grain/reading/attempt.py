@@ -11,7 +11,8 @@ from yt8m_grain.reading.kernel.gather import gather_rows
 from yt8m_grain.reading.kernel.ranges import used_ranges, whole_ranges
 from yt8m_grain.reading.kernel.records import read_records
 from yt8m_grain.reading.kernel.tables import DiskState, FileReads, SourceKind, Status, Work
-from yt8m_grain.reading.sources.places import Access, ByteSource, Places, Ranges
+from yt8m_grain.reading.sources.places import Access, Places, Ranges
+from yt8m_grain.reading.sources.shards import Shards
 from yt8m_grain.runtime import buffers, machine, threads
 
 _SLOW_BYTES_AT_ONCE = 2**28
@@ -46,7 +47,7 @@ class Attempt:
         traffic: The bytes that are read and used are added to this, as `[origin, is_cached, 2]`.
     """
 
-    def __init__(self, work: Work, source: ByteSource, access: Access, traffic: np.ndarray) -> None:
+    def __init__(self, work: Work, source: Shards, access: Access, traffic: np.ndarray) -> None:
         self._work, self._traffic = work, traffic
         self._ranges = ranges = self._choose_ranges(source.gaps(work.reads["record"], access))
         wanted = Ranges(ranges["record"], ranges["file_start"], ranges["file_stop"])
@@ -54,11 +55,11 @@ class Attempt:
         has_files = self._places.table["path"].any()
         self._file_reader = file_io.read_ranges.compiled().address if has_files else 0
 
-    def _choose_ranges(self, gaps: Numbers | None) -> np.ndarray:
+    def _choose_ranges(self, gaps: Numbers) -> np.ndarray:
         reads = self._work.reads
         ranges = np.empty(len(reads), tables.RANGE)
         whole_ranges(reads, self._work.tables.fields, ranges)
-        if gaps is None or not gaps.any():
+        if not gaps.any():
             return ranges
         cell_counts = ranges["stop"][gaps > 0] // gaps[gaps > 0] + 1
         cells = np.empty((cell_counts.max(), 2), np.int64)

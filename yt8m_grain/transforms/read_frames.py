@@ -3,10 +3,9 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from jaxtyping import Int64
 
 from yt8m_grain.dataset.dataset import Dataset, Readers
 from yt8m_grain.dataset.features import Dtypes, Feature, choose_features, not_a_feature
@@ -17,7 +16,7 @@ from yt8m_grain.errors import DataError
 from yt8m_grain.format.index import Numbers, RecordKind
 from yt8m_grain.format.shard_writer import SEGMENT_FRAMES
 from yt8m_grain.reading.kernel.tables import FieldKind
-from yt8m_grain.reading.reader import Excerpts, RecordReader, Target, Wanted
+from yt8m_grain.reading.reader import Excerpts, Target, Wanted
 from yt8m_grain.runtime import buffers
 from yt8m_grain.transforms.plan import (
     Batch,
@@ -122,13 +121,44 @@ class ReadFrames(Transform):
             if array is not None:
                 kind = FieldKind.FRAMES if feature.has_frames else FieldKind.VECTOR
                 targets.append(Target(feature.name, kind, array))
-        _read_rows(home, self.readers, videos, plan, frames, targets, bool(strings or sides))
+        self._fill(targets, home, videos, plan._replace(frames=frames), bool(strings or sides))
         for name, codes in scaled.items():
             restored(home, name, videos, codes, frames, arrays[name])
         found = {name: string.values() for name, string in strings.items()}
         for side in sides:
             found |= side.entries(self.side_range)
         return found
+
+    def _fill(
+        self,
+        targets: list[Target | Excerpts],
+        home: Dataset,
+        videos: Numbers,
+        plan: RowPlan,
+        needs_videos: bool,
+    ) -> None:
+        """Fills the targets from one dataset, in which the rows' videos have these numbers.
+
+        `needs_videos` says that some targets are no frames, and so in no segment's record.
+        """
+        assert plan.frames is not None
+        is_needed = (videos if needs_videos else plan.frames[:, 0]) >= 0
+        rows = is_needed.nonzero()[0]
+        if len(rows) < len(videos):
+            for target in targets:
+                if isinstance(target, Target):
+                    target.array[~is_needed] = 0
+        if not len(rows):
+            return
+        # If `load` has planned for the videos, only those are in the cache.
+        may_choose = home is self.dataset and not (needs_videos or (home, "video") in self.readers)
+        are_stored = may_choose and all(home.index.has_field("segment", t.name) for t in targets)
+        segments = _own_segments(plan, rows) if are_stored else None
+        table: RecordKind = "video" if segments is None else "segment"
+        records = videos[rows] if segments is None else segments
+        will_return = segments is None and plan.starts is not None
+        reader = self.readers.get((home, table)) or home.reader(table)
+        reader.gather(Wanted(rows, records, plan.frames, plan.stretched, will_return), targets)
 
     @functools.cached_property
     def _shared_columns(self) -> dict[str, slice]:
@@ -175,72 +205,12 @@ class _OneString:
         return np.array([string or b"" for string in strings], object)
 
 
-def _read_rows(
-    dataset: Dataset,
-    readers: Readers,
-    videos: Numbers,
-    plan: RowPlan,
-    frames: Int64[np.ndarray, "B T"],
-    targets: list[Target | Excerpts],
-    needs_videos: bool,
-) -> None:
-    """Fills the targets from one dataset, in which the rows' videos have these numbers.
-
-    `needs_videos` says that some targets are not frames, and so only in the videos' own records.
-    """
-
-    def reader(table: RecordKind) -> RecordReader:
-        return readers.get((dataset, table)) or dataset.reader(table)
-
-    is_needed = (videos if needs_videos else frames[:, 0]) >= 0
-    rows = is_needed.nonzero()[0]
-    is_cut = plan.starts is not None
-    if len(rows) < len(videos):
-        for target in targets:
-            if isinstance(target, Target):
-                target.array[~is_needed] = 0
-    may_use_segments = plan.stretched is None and not needs_videos
-    names = [target.name for target in targets]
-    if (
-        plan.starts is not None
-        and may_use_segments
-        and _segment_records_serve(dataset, reader, names)
-    ):
-        segments = _stored_segments(dataset, videos[rows], frames[rows], plan.starts[rows])
-        is_stored = segments >= 0
-        if is_stored.any():
-            wanted = Wanted(rows[is_stored], segments[is_stored], frames)
-            reader("segment").gather(wanted, targets)
-        rows = rows[~is_stored]
-    if len(rows):
-        wanted = Wanted(rows, videos[rows], frames, plan.stretched, will_return=is_cut)
-        reader("video").gather(wanted, targets)
-
-
-def _segment_records_serve(
-    dataset: Dataset, reader: Callable[[RecordKind], RecordReader], names: list[str]
-) -> bool:
-    if not all(dataset.index.has_field("segment", name) for name in names):
-        return False
-    if not reader("segment").shards.must_wait():
-        return True
-    # A whole video from the cache is quicker than a segment from a bucket, epoch after epoch.
-    videos = reader("video").shards
-    return videos.must_wait() and not videos.plan.fits_in_cache
-
-
-def _stored_segments(
-    dataset: Dataset, videos: Numbers, frames: Int64[np.ndarray, "R T"], starts: Numbers
-) -> Numbers:
-    """For each row, a small stored record that holds all its frames, or -1."""
-    lowest = np.where(frames < 0, frames[:, :1], frames).min(axis=1)
-    earliest = frames.max(axis=1) - SEGMENT_FRAMES + 1
-    # The row's own segment comes first, since the cache may hold no other.
-    is_own = (earliest <= starts) & (starts <= lowest)
-    segments = dataset.index.find_segments(videos, starts, np.where(is_own, starts, -1))
-    missing = segments < 0
-    if missing.any():
-        segments[missing] = dataset.index.find_segments(videos, earliest, lowest)[missing]
-        # A video that one row needs whole serves its other rows too.
-        segments[np.isin(videos, videos[segments < 0])] = -1
-    return segments
+def _own_segments(plan: RowPlan, rows: Numbers) -> Numbers | None:
+    """The rated segment of each of these rows, if their small records have all the frames."""
+    if plan.segments is None or plan.stretched is not None:
+        return None
+    assert plan.frames is not None and plan.starts is not None
+    frames, segments = plan.frames[rows], plan.segments[rows]
+    within = frames - plan.starts[rows, None]
+    is_inside = (frames < 0) | ((within >= 0) & (within < SEGMENT_FRAMES))
+    return segments if is_inside.all() and (segments >= 0).all() else None

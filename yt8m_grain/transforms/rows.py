@@ -197,10 +197,10 @@ class ExplodeSegments(WholeVideos):
         if self.num_windows:
             last = np.maximum(lengths - self.segment_size, 0)
             starts = within * last // (self.num_windows - 1) if self.num_windows > 1 else last // 2
-            segments = index.find_segments(videos, starts, starts)
+            segments = index.find_segments(videos, starts)
         elif self.window_stride and self._kept is None:
             starts = within * self.window_stride * real
-            segments = index.find_segments(videos, starts, starts)
+            segments = index.find_segments(videos, starts)
         else:
             if self._kept is None:
                 segments = index.segments.spans(videos)[0] + within

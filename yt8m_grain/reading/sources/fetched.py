@@ -44,12 +44,11 @@ class FetchedSource:
     def _may_be_cached(self, records: Numbers, access: Access) -> np.ndarray:
         return self._pieces.has(records) & (access is not Access.UNCACHED)
 
-    def gaps(self, owners: Numbers, access: Access) -> Numbers | None:
+    def gaps(self, owners: Numbers, access: Access) -> Numbers:
         pieces = self._pieces.of(owners)
         gaps = self._on_disk.gaps(pieces, access)
         is_remote = ~(self._is_on_disk[pieces] & self._may_be_cached(owners, access))
         if is_remote.any():
-            gaps = np.zeros(len(owners), np.int64) if gaps is None else gaps
             is_large = self._pieces.record_sizes(owners[is_remote]) >= _LARGE_RECORD_BYTES
             is_spread = self._pieces.are_spread(owners[is_remote])
             gaps[is_remote] = np.where(is_large, _GAP_BYTES, is_spread * _SPREAD_GAP_BYTES)
@@ -94,10 +93,9 @@ class FetchedSource:
                     self._cache.release(int(self._pieces.sizes[piece]))
 
     def _in_cache(self, ranges: Ranges, pieces: Numbers, access: Access) -> Places:
-        bases = self._pieces.bases(ranges.owners, pieces)
-        within = Ranges(pieces, ranges.starts - bases, ranges.stops - bases)
-        places = self._on_disk.locate(within, access)
-        places.table["base"], places.table["is_cached"] = bases, True
+        places = self._on_disk.locate(pieces, access)
+        places.table["base"] = self._pieces.bases(ranges.owners, pieces)
+        places.table["is_cached"] = True
         return places
 
     def _request_pieces(self, missed: Numbers) -> tuple[dict[int, RequestGroup], list[int]]:

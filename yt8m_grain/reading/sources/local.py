@@ -11,11 +11,11 @@ import numpy as np
 from yt8m_grain.format import spread
 from yt8m_grain.format.index import Numbers
 from yt8m_grain.reading.kernel.tables import PAGE_BYTES, SourceKind
-from yt8m_grain.reading.sources.places import Access, Places, Ranges
+from yt8m_grain.reading.sources.places import Places
 from yt8m_grain.runtime import machine, mappings
 
 # One more read costs about as much as copying this many bytes.
-_GAP_BYTES = 2**14
+GAP_BYTES = 2**14
 # Opening is slow on a network mount, so a single batch does not wait for many files.
 _OPENED_AT_ONCE = 16
 # `select` fails on descriptors from 1,024 on, so we leave most of the low ones to the user.
@@ -51,11 +51,7 @@ class LocalSource:
         self._kept: dict[int, int] = {}
         weakref.finalize(self, _close_all, self._kept).atexit = False
 
-    def gaps(self, owners: Numbers, access: Access) -> Numbers:
-        return np.full(len(owners), _GAP_BYTES)
-
-    def locate(self, ranges: Ranges, access: Access) -> Places:
-        files = ranges.owners
+    def locate(self, files: Numbers) -> Places:
         closed = files[self._descriptors[files] < 0]
         if len(closed):
             self._prepare(closed)

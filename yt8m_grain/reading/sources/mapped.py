@@ -6,8 +6,8 @@ import numpy as np
 
 from yt8m_grain.format.index import Numbers
 from yt8m_grain.reading.kernel.tables import PLACE, SourceKind
-from yt8m_grain.reading.sources.local import LocalSource
-from yt8m_grain.reading.sources.places import Access, Places, Ranges, ReadPlan
+from yt8m_grain.reading.sources.local import GAP_BYTES, LocalSource
+from yt8m_grain.reading.sources.places import Access, Places, ReadPlan
 from yt8m_grain.runtime import mappings
 
 
@@ -27,30 +27,30 @@ class MappedSource:
         self._places = np.zeros(len(sizes), PLACE)  # The origin is NOWHERE unless it is mapped.
         # A batch holds on to this dict, so a mapping is only ever dropped by replacing the dict.
         self._mappings: dict[int, mappings.Mapping] = {}
-        self._refused: set[int] = set()
+        self._is_refused = np.zeros(len(sizes), bool)
         self._is_safe = True
 
-    def gaps(self, owners: Numbers, access: Access) -> Numbers | None:
-        if not (self._is_wanted and self._is_safe and access is Access.ANY):
-            return self._local.gaps(owners, access)
-        if not self._refused:
-            return None
-        return self._local.gaps(owners, access) * (self._places["memory"][owners] == 0)
+    def gaps(self, owners: Numbers, access: Access) -> Numbers:
+        gaps = np.full(len(owners), GAP_BYTES)
+        if self._is_wanted and self._is_safe and access is Access.ANY:
+            gaps[~self._is_refused[owners]] = 0
+        return gaps
 
-    def locate(self, ranges: Ranges, access: Access) -> Places:
+    def locate(self, files: Numbers, access: Access) -> Places:
+        """The place of each of these files."""
         if not (self._is_wanted and access is Access.ANY):
-            return self._local.locate(ranges, access)
+            return self._local.locate(files)
         self._is_safe = mappings.are_safe()
         if not self._is_safe:
-            return self._local.locate(ranges, access)
-        places = self._mapped(ranges.owners)
+            return self._local.locate(files)
+        places = self._mapped(files)
         if places.table["memory"].all():
             return places
-        self._map(ranges.owners[places.table["memory"] == 0])
-        places = self._mapped(ranges.owners)
+        self._map(files[places.table["memory"] == 0])
+        places = self._mapped(files)
         is_unmapped = places.table["memory"] == 0
         if is_unmapped.any():
-            places.fill(is_unmapped, self._local.locate(ranges.select(is_unmapped), access))
+            places.fill(is_unmapped, self._local.locate(files[is_unmapped]))
         return places
 
     def reject(self, owners: Numbers) -> None:
@@ -59,7 +59,7 @@ class MappedSource:
         with mappings.lock:
             self._places[owners] = np.zeros((), PLACE)
             self._mappings = {n: kept for n, kept in self._mappings.items() if n not in files}
-        self._refused -= files
+        self._is_refused[owners] = False
         self._local.reject(owners)
 
     def _mapped(self, files: Numbers) -> Places:
@@ -67,11 +67,11 @@ class MappedSource:
             return Places(self._places.take(files), [self._mappings])
 
     def _map(self, files: Numbers) -> None:
-        for file in set(files.tolist()) - self._refused:
+        for file in set(files[~self._is_refused[files]].tolist()):
             size = int(self._sizes[file])
             mapping = mappings.map_file(self._path_of(file), size)
             if mapping is None:
-                self._refused.add(file)
+                self._is_refused[file] = True
                 continue
             with mappings.lock:
                 place = self._places[file]

@@ -1,7 +1,7 @@
 """What the reader asks of a source of bytes: it names ranges, and learns where they are."""
 
 import enum
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,10 +20,7 @@ class Access(enum.IntEnum):
 
 
 class Ranges(NamedTuple):
-    """Ranges of bytes, in ascending order.
-
-    `owners` are the numbers of their records or, for a source of single files, of their files.
-    """
+    """Ranges of bytes in ascending order, and the numbers of their records."""
 
     owners: Numbers
     starts: Numbers
@@ -64,21 +61,3 @@ class ReadPlan(NamedTuple):
     cache: Cache | None = None
     direct_share: float = 0.0
     delivers_codes: bool = False
-
-    @property
-    def fits_in_cache(self) -> bool:
-        return bool(self.cache and self.pieces and self.pieces.sizes.sum() <= self.cache.limit)
-
-
-class ByteSource(Protocol):
-    def gaps(self, owners: Numbers, access: Access) -> Numbers | None:
-        """For each owner, the distance within which two ranges are best read as one.
-
-        With 0, the reader asks for the whole record. None stands for all zeros.
-        """
-
-    def locate(self, ranges: Ranges, access: Access) -> Places:
-        """Says where the ranges are, after fetching them if need be."""
-
-    def reject(self, owners: Numbers) -> None:
-        """Forgets where these are, because their bytes were missing or wrong."""

@@ -39,34 +39,33 @@ class Shards:
     def _shard_of(self, records: Numbers) -> Numbers:
         return self._ends.searchsorted(records, side="right")
 
-    def gaps(self, owners: Numbers, access: Access) -> Numbers | None:
-        if self._fetched and self._all_are_fetched:
-            return self._fetched.gaps(owners, access)
+    def gaps(self, owners: Numbers, access: Access) -> Numbers:
+        """For each record, the distance within which two ranges are best read as one.
+
+        With 0, the reader asks for the whole record.
+        """
         shards = self._shard_of(owners)
-        if not self._fetched:
-            return self._in_place.gaps(shards, access)
-        is_fetched = self._is_fetched[shards]
-        gaps = np.zeros(len(owners), np.int64)
-        for which, found in (
-            (is_fetched, self._fetched.gaps(owners[is_fetched], access)),
-            (~is_fetched, self._in_place.gaps(shards[~is_fetched], access)),
-        ):
-            gaps[which] = 0 if found is None else found
+        gaps = self._in_place.gaps(shards, access)
+        if self._fetched:
+            is_fetched = self._is_fetched[shards]
+            gaps[is_fetched] = self._fetched.gaps(owners[is_fetched], access)
         return gaps
 
     def locate(self, ranges: Ranges, access: Access) -> Places:
+        """Says where the ranges are, after fetching them if need be."""
         if self._fetched and self._all_are_fetched:
             return self._fetched.locate(ranges, access)
-        by_shard = Ranges(self._shard_of(ranges.owners), ranges.starts, ranges.stops)
+        shards = self._shard_of(ranges.owners)
         if not self._fetched:
-            return self._in_place.locate(by_shard, access)
-        is_fetched = self._is_fetched[by_shard.owners]
+            return self._in_place.locate(shards, access)
+        is_fetched = self._is_fetched[shards]
         places = Places.nowhere(len(is_fetched))
         places.fill(is_fetched, self._fetched.locate(ranges.select(is_fetched), access))
-        places.fill(~is_fetched, self._in_place.locate(by_shard.select(~is_fetched), access))
+        places.fill(~is_fetched, self._in_place.locate(shards[~is_fetched], access))
         return places
 
     def reject(self, owners: Numbers) -> None:
+        """Forgets where these records are, because their bytes were missing or wrong."""
         shards = self._shard_of(owners)
         self._in_place.reject(shards)
         if self._fetched:
