@@ -29,8 +29,6 @@ from yt8m_grain.dataset.dataset import Dataset
 from yt8m_grain.errors import DataError
 from yt8m_grain.stores import files
 
-_NOT_OF_INSPECT = ("workers", *FOR_WRITING)
-
 
 def add_commands(commands: Any) -> None:
     _add_download(commands)
@@ -58,7 +56,7 @@ def add_commands(commands: Any) -> None:
     )
     parser.add_argument("sources", nargs="+", metavar="PATH")
     parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
-    add_flags(parser, [field for name, field in FIELDS.items() if name not in _NOT_OF_INSPECT])
+    add_flags(parser, [field for name, field in FIELDS.items() if name not in FOR_WRITING])
     _add_files(parser)
     parser.set_defaults(run=_inspect)
 

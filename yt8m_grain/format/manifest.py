@@ -126,7 +126,10 @@ class Origin:
         usual = {"id_field": schema.id_field, "label_field": schema.label_field}
         sources = [ConvertedFile(**usual | file) for file in stored["sources"]]
         options = stored["options"] and public_options(stored["options"])
-        return dataclasses.replace(cls(**stored), sources=sources, options=options)
+        origin = dataclasses.replace(cls(**stored), sources=sources, options=options)
+        # Up to release 0.4, this word said that bytes are not what they look like.
+        is_overruled = "packed_values" in origin.accepted
+        return dataclasses.replace(origin, packed={}) if is_overruled else origin
 
     @property
     def labels(self) -> LabelRows:

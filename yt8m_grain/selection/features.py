@@ -32,7 +32,7 @@ def settle(config: DataConfig, dataset: Dataset) -> tuple[list[Feature], list[Si
         _check_default(dataset, {feature.name: feature.width for feature in features})
     read_as_numbers = [f.name for f in features if not f.is_string]
     for name in [*read_as_numbers, *(side.name for side in sides if side.is_bytes)]:
-        if _packing(dataset, name) == "tensor":
+        if dataset.packing(name) == "tensor":
             raise DataError(f"In {dataset.home(name).path}, {serialized_tensor(name)}")
     codes = [f for f in features if f.stored == np.uint8 and not f.quantized]
     for name in [feature.name for feature in codes if not feature.is_declared]:
@@ -66,16 +66,10 @@ def _check_default(dataset: Dataset, widths: Mapping[str, int]) -> None:
         )
 
 
-def _packing(dataset: Dataset, name: str) -> str | None:
-    """What a field's bytes looked like at conversion, unless the user then said otherwise."""
-    was_accepted = "packed_values" in dataset.home(name).manifests[0].origin.accepted
-    return None if was_accepted else dataset.packing(name)
-
-
 def _check_codes(config: DataConfig, dataset: Dataset, name: str) -> None:
     """Refuses bytes of which neither the data nor the config says that they are codes."""
     home = dataset.home(name)
-    packing = _packing(dataset, name)
+    packing = dataset.packing(name)
     has_range = config.code_range or releases.is_feature(name, home.schema.fields[name])
     if config.dtype == "uint8" or (has_range and not packing):
         return
