@@ -4,7 +4,14 @@ import numpy as np
 from numba import types
 
 from yt8m_grain.runtime.jit.compiling import array_of, helper, kernel
-from yt8m_grain.runtime.jit.intrinsics import address_of, copy, pointer, publish_writes
+from yt8m_grain.runtime.jit.intrinsics import (
+    LINE,
+    address_of,
+    copy,
+    pointer,
+    publish_writes,
+    scale_codes,
+)
 
 _STREAMED_BYTES = 2**22
 _LAYOUT = types.UniTuple(types.int64, 3)
@@ -51,11 +58,17 @@ def map_frames(
     fine = terms[3]
     values = scratch[0]
     rounded = scratch[1].ctypes.data
+    is_aligned = (target[0] | target[1] | target[2] | size) % LINE == 0
+    is_plain = is_codes and len(edges) == 1 and not is_bfloat16
     for row in range(len(counts)):
         start = target[0] + row * target[1]
         count = max(0, min(counts[row], length))
         for frame in range(count):
             address = source[0] + row * source[1] + frame * source[2]
+            if is_plain and is_aligned and streaming:  # The usual case needs no scratch memory.
+                place = start + frame * target[2]
+                scale_codes(place, address, width, scale.ctypes.data, offset.ctypes.data)
+                continue
             if is_codes:
                 codes = pointer(address, np.uint8)
                 for column in range(width):

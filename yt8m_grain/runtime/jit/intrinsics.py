@@ -125,3 +125,25 @@ def publish_writes(_: Any) -> Any:
         builder.fence("seq_cst")
 
     return types.void(), generate
+
+
+@intrinsic
+def scale_codes(_: Any, target: Any, codes: Any, count: Any, scales: Any, offsets: Any) -> Any:
+    """Streams `codes * scales + offsets` to `target`, as float32, a cache line at a time.
+
+    All but `count` are addresses. `target` must be aligned, and `count` a multiple of 16.
+    """
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        target, codes, count, scales, offsets = arguments
+        number = count.type
+        floats = ir.VectorType(ir.FloatType(), LINE // 4)
+        with cgutils.for_range_slice(builder, number(0), count, number(floats.count)) as (at, _):
+            byte = builder.mul(at, number(4))
+            some = load(builder, builder.add(codes, at), ir.VectorType(ir.IntType(8), floats.count))
+            scale = load(builder, builder.add(scales, byte), floats)
+            offset = load(builder, builder.add(offsets, byte), floats)
+            values = builder.fadd(builder.fmul(builder.uitofp(some, floats), scale), offset)
+            _store_line(builder, builder.add(target, byte), values)
+
+    return types.void(*[types.int64] * 5), generate
