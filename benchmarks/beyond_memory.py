@@ -32,14 +32,14 @@ def copies(folder: str) -> Iterator[list[str]]:
         yield made
 
 
-def _evict(folders: list[str]) -> None:
+def evict(folders: list[str]) -> None:
     for folder in folders:
         page_cache.evict(folder)
 
 
 def _disk_rate(folders: list[str]) -> float:
     """MB per second for reading every file from start to end, four files at a time."""
-    _evict(folders)
+    evict(folders)
     before, started = machine.bytes_from_disk(), time.perf_counter()
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(page_cache.warm, folders))
@@ -70,7 +70,7 @@ def _with_and_without_repeats(
     """The median figures of `epochs` for each. They alternate, because a disk's rate drifts."""
     found: dict[int, list[list[float]]] = {1: [], 4: []}
     for seed, repeats in enumerate([*found] * ROUNDS):
-        _evict(folders)
+        evict(folders)
         changes = {"repeats": repeats, "seed": seed}
         found[repeats] += in_fresh_process(epochs, "ours", settings | changes, repeats * videos, 1)
     return [list(map(statistics.median, zip(*rounds))) for rounds in found.values()]
@@ -78,7 +78,7 @@ def _with_and_without_repeats(
 
 def from_a_large_disk() -> None:
     with copies(os.path.dirname(data.tfrecords("frame")[0])) as folders:
-        _evict(folders)
+        evict(folders)
         paths = [path for folder in folders for path in glob.glob(f"{glob.escape(folder)}/*")]
         peer = _SAMPLED.peer_settings() | {"paths": paths}
         (theirs,) = in_fresh_process(epochs, "tfdata", peer, len(folders) * data.VIDEOS["frame"], 1)
@@ -86,7 +86,7 @@ def from_a_large_disk() -> None:
         rows = len(folders) * data.VIDEOS["frame"]
         settings = _SAMPLED.settings(input_path=folders, accept="duplicates")
         disk = _disk_rate(folders)
-        _evict(folders)
+        evict(folders)
         ours = in_fresh_process(epochs, "ours", settings, rows, 3)
         plain, repeated = _with_and_without_repeats(settings, folders, rows // 4)
     columns = "Rows per second", "Disk, MB/s", "Private MB"

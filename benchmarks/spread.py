@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks import beyond_memory, bucket, data, page_cache, report, tls
+from benchmarks import beyond_memory, bucket, data, report, tls
 from benchmarks.loading import WORKLOADS
 from benchmarks.passes import cold_pass, cost_of_rows
 from benchmarks.timing import ROUNDS, Entry, in_fresh_process, race
@@ -97,11 +97,11 @@ def beyond_the_memory() -> None:
     found = []
     for settings in _pair(accept="duplicates"):
         with beyond_memory.copies(settings["input_path"]) as folders:
-            for folder in folders:
-                page_cache.evict(folder)
+            beyond_memory.evict(folders)
             rows = len(folders) * data.VIDEOS["frame"] // 4
             run = "ours", settings | {"input_path": folders}, rows, ROUNDS
             rounds = [in_fresh_process(beyond_memory.epochs, *run)]
+            beyond_memory.evict(folders)
             with _throttled() as is_throttled:
                 rounds += [in_fresh_process(beyond_memory.epochs, *run)] if is_throttled else []
             found.append([list(map(statistics.median, zip(*epochs))) for epochs in rounds])
