@@ -163,3 +163,7 @@ def test_segments_that_the_cache_has_room_for_are_fetched_once(
         yt.collect(loader)
         assert filling.flush(60)
         assert bool(served.counters()["shard_requests"]) == is_fetching
+
+
+def test_most_videos_in_stored_order_take_few_requests(epochs):
+    assert epochs(shuffle=False, sample_ratio=0.7)["shard_requests"] < VIDEOS / 6

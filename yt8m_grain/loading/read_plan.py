@@ -209,7 +209,9 @@ def _with_neighbours(
     if not neighbours.any():
         return packed
     used = whole.share(usage.by_this)
-    pays = (used >= 0.5) | usage.is_small if is_shuffled else used >= _NEARLY_ALL
+    pays = (used >= 0.5) | usage.is_small
+    if not is_shuffled:
+        pays = (used >= 0.5) & (used >= _NEARLY_ALL * whole.share(usage.by_all))
     is_whole = whole.are_cached()
     with_new_ones = is_whole | (pays & ~packed.are_cached())
     if neighbours[with_new_ones].sum() <= room // 2:  # An evaluation may need the other half.
