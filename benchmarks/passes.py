@@ -1,5 +1,7 @@
-"""Timed passes, each for a fresh process. This imports no code of ours, so it can time any "
-"commit."""
+"""Timed passes, each for a fresh process.
+
+This imports no code of ours, so it can time any commit.
+"""
 
 import importlib
 import os

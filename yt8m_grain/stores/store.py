@@ -79,8 +79,7 @@ class Store:
     def _resuming(
         self, path: str, position: int, stop: int | None, end: int, sink: Sink
     ) -> Callable[[Attempts], Awaitable[None]]:
-        """An attempt at the bytes up to `end` at least. Each call goes on from where the last "
-        "was."""
+        """An attempt at the bytes up to `end` at least. Each call goes on where the last ended."""
         stamp = None
 
         async def attempt(attempts: Attempts) -> None:
