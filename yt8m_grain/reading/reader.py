@@ -188,9 +188,11 @@ class RecordReader:
         """
         from yt8m_grain.reading import attempt
 
+        if len(work.reads) > 1:
+            return work
         fields = work.tables.fields
         lacks_checks = (fields["first_check"] == 0) & (fields["pitch"] == 0) & (fields["count"] > 0)
-        if len(work.reads) > 1 or not lacks_checks.any():
+        if not lacks_checks.any():
             return work
         number = int(work.reads["record"][0])
         kept = self._kept
